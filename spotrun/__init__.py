@@ -1,0 +1,61 @@
+"""Run a machine-learning sweep on EC2 spot instances. The public API is `__all__`."""
+
+from typing import TYPE_CHECKING, Any
+
+from spotrun.errors import CloudError, InputError, SpotrunError
+
+if TYPE_CHECKING:
+    from spotrun.api import (
+        Attempt,
+        Instance,
+        Plan,
+        PlannedPool,
+        PlannedTrial,
+        Sweep,
+        Trial,
+        cancel,
+        init,
+        list_sweeps,
+        logs,
+        plan,
+        pull,
+        results,
+        schema,
+        status,
+        submit,
+    )
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "Attempt",
+    "CloudError",
+    "InputError",
+    "Instance",
+    "Plan",
+    "PlannedPool",
+    "PlannedTrial",
+    "SpotrunError",
+    "Sweep",
+    "Trial",
+    "cancel",
+    "init",
+    "list_sweeps",
+    "logs",
+    "plan",
+    "pull",
+    "results",
+    "schema",
+    "status",
+    "submit",
+]
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> Any:
+        # Loaded on first use: `--help` stays quick, and the agent ships without the API.
+        if name not in __all__:
+            raise AttributeError(f"module 'spotrun' has no attribute {name!r}")
+        import importlib
+
+        return getattr(importlib.import_module("spotrun.api"), name)

@@ -1,0 +1,3 @@
+from spotrun.cli.app import main
+
+main()

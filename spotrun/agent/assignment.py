@@ -1,0 +1,31 @@
+"""What the scheduler tells an agent, and where an instance keeps it."""
+
+import json
+from dataclasses import dataclass
+from pathlib import Path
+
+from spotrun.ledger.records import Job, parse
+
+# Relative to the agent's folder.
+ASSIGNMENT_FILE = "assignment.json"
+CODE_FOLDER = "work/code"
+LOG_FILE = "agent.log"
+ALIVE_FILE = "alive"
+
+
+@dataclass(frozen=True)
+class Assignment:
+    bucket: str
+    bucket_region: str
+    sweep: str
+    rental: str
+    job: Job
+    slots: list[list[int]]  # the GPUs of each trial that can run at once
+    lane: int  # this agent prefers the trials whose position is `lane` modulo `lanes`
+    lanes: int
+    stop_at: float
+
+    @classmethod
+    def read(cls, folder: Path) -> "Assignment":
+        data = json.loads((folder / ASSIGNMENT_FILE).read_bytes())
+        return cls(**data | {"job": parse(Job, data["job"])})

@@ -1,0 +1,26 @@
+"""Outlasting a bad spell of S3, which botocore's own few retries do not."""
+
+import logging
+import time
+from collections.abc import Callable
+from typing import TypeVar
+
+from spotrun.ledger.store import AWS_ERRORS
+
+_T = TypeVar("_T")
+_PATIENCE_S = 300
+
+
+def patiently(action: Callable[[], _T]) -> _T:
+    """Repeats `action`, which must be safe to repeat, until S3 lets it through."""
+    give_up_at = time.monotonic() + _PATIENCE_S
+    delay = 0.5
+    while True:
+        try:
+            return action()
+        except AWS_ERRORS as error:
+            if time.monotonic() > give_up_at:
+                raise
+            logging.warning("Trying again after: %s", error)
+        time.sleep(delay)
+        delay = min(delay * 2, 15)

@@ -1,0 +1,42 @@
+"""Help with writing a spec."""
+
+import json
+import os
+import re
+import shlex
+from pathlib import Path
+from typing import Any
+
+from spotrun.errors import InputError
+from spotrun.resources import template
+from spotrun.spec.model import Spec
+
+
+def init(file: str | os.PathLike[str] = "sweep.yaml") -> Path:
+    """Writes a starter spec that fits the files beside it. Never overwrites."""
+    path = Path(file) / "sweep.yaml" if Path(file).is_dir() else Path(file)
+    scripts = sorted(each.name for each in path.parent.glob("*.py") if each.name != "setup.py")
+    likely = [name for name in scripts if name.startswith("train") or name == "main.py"]
+    script = "train.py" if "train.py" in scripts else next(iter(likely or scripts), "train.py")
+    command = f"python {shlex.quote(script)} --lr ${{lr}}"
+    setup = "setup: pip install -r requirements.txt"
+    text = template(
+        "sweep.yaml",
+        setup=setup if (path.parent / "requirements.txt").exists() else f"# {setup}",
+        command=command if re.fullmatch(r"[\w.-]+", script) else json.dumps(command),
+    )
+    try:
+        with path.open("x", encoding="utf-8") as stream:
+            stream.write(text)
+    except OSError as error:
+        raise InputError(f"Cannot write {path}: {error.strerror}. Name another file.") from error
+    return path
+
+
+def schema() -> dict[str, Any]:
+    """The spec's JSON Schema, for editors."""
+    return {
+        "$schema": "https://json-schema.org/draft/2020-12/schema",
+        **Spec.model_json_schema(),
+        "oneOf": [{"required": ["command"]}, {"required": ["program"]}],
+    }

@@ -1,0 +1,109 @@
+"""Reading sweeps from the bucket. Nothing here writes."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+
+from spotrun.agent.metrics import PrintedMetric
+from spotrun.aws.account import find_bucket
+from spotrun.aws.cloud import Cloud
+from spotrun.aws.instances import sight_instances
+from spotrun.aws.meanings import as_cloud_errors
+from spotrun.errors import InputError
+from spotrun.ledger import keys
+from spotrun.ledger.files import LogReader
+from spotrun.ledger.index import find_sweep, sweep_ids
+from spotrun.ledger.store import AWS_ERRORS
+from spotrun.ledger.sweep import Ledger
+from spotrun.report.summary import summarise
+from spotrun.report.sweep import Sweep, Trial, ranked
+from spotrun.scheduler import sightings
+from spotrun.spec.document import Document
+from spotrun.spec.load import validate
+from spotrun.spec.model import Metric
+
+
+@as_cloud_errors()
+def status(sweep: str | None = None) -> Sweep:
+    """A sweep's trials, instances and costs. `sweep` is an id, a prefix of one or a name."""
+    cloud = Cloud()
+    return read_sweep(cloud, open_ledger(cloud, sweep))
+
+
+@as_cloud_errors()
+def list_sweeps(*, limit: int = 20) -> list[Sweep]:
+    """The latest sweeps, newest first."""
+    cloud = Cloud()
+    bucket = find_bucket(cloud)
+    if not bucket:
+        return []
+    return [read_sweep(cloud, Ledger(bucket, each)) for each in sweep_ids(bucket)[:limit]]
+
+
+@as_cloud_errors()
+def results(sweep: str | None = None, *, overrides: Iterable[str] = ()) -> Sweep:
+    """The sweep with its best trial first. Overrides of `metric` rank it another way."""
+    cloud = Cloud()
+    ledger = open_ledger(cloud, sweep)
+    found = read_sweep(cloud, ledger)
+    if metric := _overridden_metric(ledger, list(overrides)):
+        new_pattern = metric.pattern != ledger.manifest.job.metric_pattern
+        trials = [
+            _read_again(ledger, trial, metric)
+            if new_pattern or metric.name not in trial.metrics
+            else trial
+            for trial in found.trials
+        ]
+        found = replace(found, metric=metric.name, goal=metric.goal, trials=trials)
+    return replace(found, trials=ranked(found))
+
+
+def open_ledger(cloud: Cloud, sweep: str | None) -> Ledger:
+    bucket = find_bucket(cloud)
+    found = find_sweep(sweep_ids(bucket) if bucket else [], sweep)
+    assert bucket
+    return Ledger(bucket, found)
+
+
+def read_sweep(cloud: Cloud, ledger: Ledger) -> Sweep:
+    """Adds what EC2 knows of instances whose end no scheduler has recorded."""
+    history = ledger.history
+    ledger.read_journals()
+    if live := [rental for rental in history.rentals() if not rental.ended]:
+        try:
+            seen = sight_instances(cloud, ledger.manifest.id, {r.launch.region for r in live})
+        except AWS_ERRORS:
+            history.apply(sightings.presumed_ends(live, ledger.store.now()))
+        else:
+            ledger.read_journals()
+            now = ledger.store.now()
+            history.apply(sightings.news(history.rentals(), seen, now, watching=False))
+    if history.pending() or history.open_claims():
+        ledger.read_claims()
+        ledger.read_stop()
+        history.apply(history.lost_attempts())
+    return summarise(ledger, ledger.store.now())
+
+
+def _overridden_metric(ledger: Ledger, overrides: list[str]) -> Metric | None:
+    if not overrides:
+        return None
+    stored = ledger.manifest.spec.get("metric") or {}
+    document = Document("--set", {"command": "true", "metric": dict(stored)})
+    for assignment in overrides:
+        if not assignment.startswith(("metric.", "metric=")):
+            raise InputError(f"--set {assignment}: only `metric` can change here.")
+        document.override(assignment)
+    metric = validate(document).metric
+    # The stored pattern finds the stored metric, not another one.
+    if metric and metric.name != stored.get("name") and metric.pattern == stored.get("pattern"):
+        return metric.model_copy(update={"pattern": None})
+    return metric
+
+
+def _read_again(ledger: Ledger, trial: Trial, metric: Metric) -> Trial:
+    printed = PrintedMetric(metric.name, metric.pattern)
+    for attempt in ledger.history.attempts(trial.id):
+        for chunk in LogReader(ledger.store, keys.trial_log(trial.id, attempt.attempt)).read_new():
+            printed.feed(chunk)
+        printed.finish()
+    return replace(trial, metrics=trial.metrics | printed.found)

@@ -1,0 +1,1 @@
+"""Everything that spotrun asks of EC2, IAM and STS."""

@@ -1,0 +1,23 @@
+"""The cloud-config that pins an instance's SSH keys and installs its watchdog."""
+
+import json
+
+from spotrun.aws.images import USER
+from spotrun.ledger import timing
+from spotrun.resources import template
+
+
+def user_data(
+    host_private_key: str, host_public_key: str, client_public_key: str, stop_at: float
+) -> str:
+    # A JSON string is a YAML string, so nothing depends on indentation.
+    return template(
+        "user-data.yaml",
+        host_private_key=json.dumps(host_private_key),
+        host_public_key=json.dumps(host_public_key),
+        client_public_key=json.dumps(client_public_key),
+        watchdog=json.dumps(template("watchdog.sh")),
+        user=USER,
+        stop_at=int(stop_at),
+        silence_minutes=timing.SILENCE_S // 60,
+    )

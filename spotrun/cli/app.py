@@ -1,0 +1,250 @@
+"""The commands. Each imports what it needs when it runs, so that `--help` is quick."""
+
+import os
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+import spotrun
+from spotrun.cli import output, sandbox
+from spotrun.errors import InputError, SpotrunError
+
+app = typer.Typer(
+    help="Run a machine-learning sweep on EC2 spot instances, and see what each experiment cost.",
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+
+SpecPath = Annotated[Path, typer.Argument(metavar="SPEC", help="The sweep's YAML file.")]
+SweepName = Annotated[
+    str | None,
+    typer.Argument(metavar="[SWEEP]", help="An id, its start, or a name. Default: the latest."),
+]
+Overrides = Annotated[
+    list[str] | None,
+    typer.Option("--set", metavar="KEY=VALUE", help="Override a spec key. May be repeated."),
+]
+TrialId = Annotated[str | None, typer.Option("--trial", metavar="ID", help="Only this trial.")]
+Json = Annotated[bool, typer.Option("--json", help="Print one JSON document.")]
+Csv = Annotated[bool, typer.Option("--csv", help="Print CSV.")]
+Sandbox = Annotated[
+    bool,
+    typer.Option("--sandbox", envvar="SPOTRUN_SANDBOX", help="Use a free stand-in for AWS."),
+]
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        print(f"spotrun {spotrun.__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool,
+        typer.Option(
+            "--version", callback=_print_version, is_eager=True, help="Print the version."
+        ),
+    ] = False,
+    in_sandbox: Annotated[bool, typer.Option("--sandbox", hidden=True)] = False,
+) -> None:
+    if in_sandbox:  # before the command's name, where it is as often typed
+        os.environ["SPOTRUN_SANDBOX"] = "1"
+
+
+@app.command()
+def init(
+    file: Annotated[Path, typer.Argument(help="Where to write it.")] = Path("sweep.yaml"),
+) -> None:
+    """Write a starter spec."""
+    written = spotrun.init(file)
+    output.say(f"Wrote {written}. Edit it, then try `spotrun submit {written} --sandbox`.")
+
+
+@app.command()
+def plan(
+    spec: SpecPath,
+    overrides: Overrides = None,
+    offline: Annotated[
+        bool, typer.Option("--offline", help="Use the built-in price table, not AWS.")
+    ] = False,
+    as_json: Json = False,
+    in_sandbox: Sandbox = False,
+) -> None:
+    """Show the trials, instances and estimate. Rents nothing."""
+    from spotrun.report.tables import plan_view
+
+    sandbox.enter(in_sandbox)
+    planned = spotrun.plan(spec, overrides=overrides or (), offline=offline)
+    if as_json:
+        output.print_json(planned.to_json())
+    else:
+        output.show(plan_view(planned))
+
+
+@app.command()
+def submit(
+    spec: SpecPath,
+    overrides: Overrides = None,
+    yes: Annotated[bool, typer.Option("--yes", "-y", help="Spend without asking.")] = False,
+    as_json: Json = False,
+    in_sandbox: Sandbox = False,
+) -> None:
+    """Run a sweep and report what each experiment cost."""
+    from spotrun.cli.live import LiveView
+
+    sandbox.enter(in_sandbox)
+    with LiveView(output.console(stderr=as_json), ask=not yes) as view:
+        sweep = spotrun.submit(
+            spec,
+            overrides=overrides or (),
+            confirm=view.confirm,
+            on_update=view.update,
+            on_message=view.say,
+        )
+    view.conclude(sweep, " --sandbox" if in_sandbox else "")
+    if as_json:
+        output.print_json(sweep.to_json())
+    raise typer.Exit(0 if sweep.succeeded else 1)
+
+
+@app.command("list")
+def list_sweeps(
+    limit: Annotated[int, typer.Option(min=1, help="How many to show.")] = 20,
+    as_json: Json = False,
+    in_sandbox: Sandbox = False,
+) -> None:
+    """List the latest sweeps."""
+    from spotrun.report.tables import sweeps_table
+
+    sandbox.enter(in_sandbox)
+    sweeps = spotrun.list_sweeps(limit=limit)
+    if as_json:
+        output.print_json([sweep.to_json() for sweep in sweeps])
+    else:
+        output.show(sweeps_table(sweeps) if sweeps else "No sweeps yet.")
+
+
+@app.command()
+def status(sweep: SweepName = None, as_json: Json = False, in_sandbox: Sandbox = False) -> None:
+    """Show a sweep's progress, instances and spend."""
+    sandbox.enter(in_sandbox)
+    _show_status(spotrun.status(sweep), as_json)
+
+
+@app.command()
+def logs(
+    sweep: SweepName = None,
+    trial: TrialId = None,
+    follow: Annotated[bool, typer.Option("--follow", "-f", help="Keep printing.")] = False,
+    in_sandbox: Sandbox = False,
+) -> None:
+    """Print what setup and the trials printed."""
+    sandbox.enter(in_sandbox)
+    for piece in spotrun.logs(sweep, trial=trial, follow=follow):
+        print(piece, end="", flush=True)
+
+
+@app.command()
+def results(
+    sweep: SweepName = None,
+    overrides: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--set", metavar="metric.KEY=VALUE", help="Rank by another metric or pattern."
+        ),
+    ] = None,
+    as_csv: Csv = False,
+    as_json: Json = False,
+    in_sandbox: Sandbox = False,
+) -> None:
+    """Show the leaderboard."""
+    sandbox.enter(in_sandbox)
+    _show_trials(spotrun.results(sweep, overrides=overrides or ()), as_csv, as_json, ranking=True)
+
+
+@app.command()
+def cost(
+    sweep: SweepName = None, as_csv: Csv = False, as_json: Json = False, in_sandbox: Sandbox = False
+) -> None:
+    """Show each experiment's cost, beside on-demand's."""
+    sandbox.enter(in_sandbox)
+    _show_trials(spotrun.status(sweep), as_csv, as_json, ranking=False)
+
+
+@app.command()
+def pull(
+    to: Annotated[Path, typer.Option(metavar="DIR", help="The folder to write into.")],
+    sweep: SweepName = None,
+    trial: TrialId = None,
+    best: Annotated[int | None, typer.Option(min=1, metavar="N", help="Only the best N.")] = None,
+    checkpoints: Annotated[
+        bool, typer.Option("--checkpoints", help="Also each trial's last checkpoint.")
+    ] = False,
+    as_json: Json = False,
+    in_sandbox: Sandbox = False,
+) -> None:
+    """Download logs, metrics and outputs."""
+    from spotrun.report.wording import counted
+
+    sandbox.enter(in_sandbox)
+    folders = spotrun.pull(sweep, to=to, trial=trial, best=best, checkpoints=checkpoints)
+    if as_json:
+        output.print_json({"folders": [str(folder) for folder in folders]})
+    else:
+        output.say(f"Pulled {counted(len(folders), 'trial')} into {to}.")
+
+
+@app.command()
+def cancel(sweep: SweepName = None, as_json: Json = False, in_sandbox: Sandbox = False) -> None:
+    """Stop a sweep and end its instances."""
+    sandbox.enter(in_sandbox)
+    output.say("Waiting for any running trials to save and their instances to end.", stderr=True)
+    _show_status(spotrun.cancel(sweep), as_json)
+
+
+@app.command()
+def schema(as_json: Annotated[bool, typer.Option("--json", hidden=True)] = True) -> None:
+    """Print the spec's JSON Schema."""
+    output.print_json(spotrun.schema())
+
+
+app.add_typer(sandbox.app, name="sandbox")
+
+
+def _show_status(sweep: "spotrun.Sweep", as_json: bool) -> None:
+    from spotrun.report.tables import status_view
+
+    if as_json:
+        output.print_json(sweep.to_json())
+    else:
+        output.show(status_view(sweep))
+
+
+def _show_trials(sweep: "spotrun.Sweep", as_csv: bool, as_json: bool, *, ranking: bool) -> None:
+    from spotrun.report import spreadsheet, tables
+
+    if as_csv and as_json:
+        raise InputError("Give --csv or --json, not both.")
+    if as_csv:
+        print(spreadsheet.trials_csv(sweep, with_metrics=ranking), end="")
+    elif as_json:
+        output.print_json(sweep.to_json())
+    else:
+        table = tables.leaderboard(sweep) if ranking else tables.cost_table(sweep)
+        output.show(tables.headline(sweep), table, "", tables.bill_view(sweep))
+
+
+def main() -> None:
+    output.tolerate_any_text()
+    try:
+        app(prog_name="spotrun")
+    except SpotrunError as error:
+        output.say(f"Error: {error}", stderr=True)
+        sys.exit(error.exit_status)

@@ -1,0 +1,107 @@
+"""What `submit` shows: the plan, progress as it happens, and the outcome."""
+
+import sys
+from types import TracebackType
+
+from rich.console import Console, Group, RenderableType
+from rich.live import Live
+from rich.progress_bar import ProgressBar
+from rich.prompt import Confirm
+
+from spotrun.cli import output
+from spotrun.errors import InputError
+from spotrun.report import tables, wording
+from spotrun.report.plan import Plan
+from spotrun.report.sweep import Sweep, Trial
+
+_LEADERS_SHOWN = 15
+
+
+class LiveView:
+    """Redraws in a terminal. Anywhere else it prints a line for each change."""
+
+    def __init__(self, console: Console, *, ask: bool) -> None:
+        self._console = console
+        self._ask = ask
+        self._live = Live(console=console, transient=True, auto_refresh=False)
+        self._redraws = console.is_terminal and not console.is_dumb_terminal
+        self._states: dict[str, str] = {}  # of instances and trials, as last shown
+        self._warned_of_metric = False
+
+    def __enter__(self) -> "LiveView":
+        return self
+
+    def __exit__(
+        self,
+        kind: type[BaseException] | None,
+        error: BaseException | None,
+        traceback: TracebackType | None,
+    ) -> None:
+        self._live.stop()
+
+    def confirm(self, plan: Plan) -> bool:
+        output.show(tables.plan_view(plan), "", on=self._console)
+        if plan.simulated:
+            self.say("This is the sandbox: trials run on this machine, and costs are simulated.")
+        elif self._ask and not sys.stdin.isatty():
+            raise InputError("There is no terminal to ask on. Add --yes to spend real money.")
+        elif self._ask:
+            question = f"Spend up to {wording.money(plan.budget_usd)} of real money?"
+            return Confirm.ask(question, console=self._console, default=False)
+        return True
+
+    def say(self, message: str, style: str = "") -> None:
+        self._console.print(tables.text(message, style))
+
+    def update(self, sweep: Sweep) -> None:
+        if self._changed(sweep.id, "submitted"):
+            self.say(f"Submitted {sweep.id}. Its instances end themselves even if this stops.")
+        for instance in sweep.instances:
+            if self._changed(instance.id, instance.state) and not self._redraws:
+                self.say(
+                    f"{instance.id} ({instance.instance_type}, {instance.zone}): {instance.state}"
+                )
+        ended = [t for t in sweep.trials if t.state in ("succeeded", "failed")]
+        news = [trial for trial in ended if self._changed(trial.id, trial.state)]
+        for trial in news:
+            self._announce(sweep, trial)
+        if self._redraws:
+            bar = ProgressBar(total=len(sweep.trials), completed=len(ended), width=50)
+            self._live.start()
+            view = Group("", tables.status_view(sweep, live_only=True), "", bar)
+            self._live.update(view, refresh=True)
+        elif news:
+            self.say(f"{wording.progress(sweep)}; {wording.spend(sweep)}")
+
+    def conclude(self, sweep: Sweep, flags: str) -> None:
+        ran = any(trial.attempts for trial in sweep.trials)
+        board: list[RenderableType] = [tables.leaderboard(sweep, _LEADERS_SHOWN), ""] if ran else []
+        output.show("", tables.headline(sweep), *board, tables.bill_view(sweep), on=self._console)
+        if failed := [trial for trial in sweep.trials if trial.state == "failed"]:
+            self.say(f"See why: spotrun logs {sweep.id} --trial {failed[0].id}{flags}")
+        elif ran:
+            self.say(f"Get the files: spotrun pull {sweep.id} --to results{flags}")
+
+    def _changed(self, name: str, state: str) -> bool:
+        previous, self._states[name] = self._states.get(name), state
+        return previous != state
+
+    def _announce(self, sweep: Sweep, trial: Trial) -> None:
+        last, params = trial.attempts[-1], wording.params(trial.params)
+        if trial.state == "failed":
+            why = "timeout" if last.end == "timeout" else f"exit status {last.exit_status}"
+            self.say(f"{trial.id} failed ({why}): {params}", "red")
+            return
+        if not self._redraws:
+            result = (
+                f" {sweep.metric}={wording.metric(trial, sweep.metric)}" if sweep.metric else ""
+            )
+            self.say(f"{trial.id} succeeded: {params}{result}")
+        if sweep.metric and sweep.metric not in trial.metrics and not self._warned_of_metric:
+            self._warned_of_metric = True
+            self.say(
+                f"Warning: {trial.id} succeeded without reporting `{sweep.metric}`. Print "
+                f"`{sweep.metric}=0.5`, or read the logs again afterwards with "
+                "`spotrun results --set metric.pattern=...`.",
+                "yellow",
+            )

@@ -1,0 +1,47 @@
+"""Printing, to a terminal or a pipe."""
+
+from __future__ import annotations
+
+import io
+import json
+import re
+import sys
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from rich.console import Console, RenderableType
+
+_UNWRAPPED = 10_000
+
+
+def tolerate_any_text() -> None:
+    """A log or a parameter can hold characters that the terminal's encoding lacks."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+
+
+def console(*, stderr: bool = False) -> Console:
+    from rich.console import Console
+
+    is_terminal = (sys.stderr if stderr else sys.stdout).isatty()
+    width = None if is_terminal else _UNWRAPPED
+    return Console(stderr=stderr, width=width, markup=False, highlight=False, emoji=False)
+
+
+def show(*parts: RenderableType, on: Console | None = None) -> None:
+    screen = on or console()
+    with screen.capture() as captured:
+        for part in parts:
+            screen.print(part)
+    # Tables are padded to their full width, which shows in logs and in copied text.
+    print(re.sub(r" +\n", "\n", captured.get()), end="", file=screen.file, flush=True)
+
+
+def say(message: str, *, stderr: bool = False) -> None:
+    from spotrun.report.wording import printable
+
+    print(printable(message), file=sys.stderr if stderr else sys.stdout)
+
+
+def print_json(document: object) -> None:
+    print(json.dumps(document, indent=2))

@@ -1,0 +1,43 @@
+"""The `sandbox` commands, and what `--sandbox` does."""
+
+import os
+import shlex
+
+import typer
+
+app = typer.Typer(
+    help="Manage the free stand-in for AWS.", no_args_is_help=True, rich_markup_mode=None
+)
+
+
+def enter(wanted: bool) -> None:
+    """Points this process at the sandbox. Nothing else knows that it is there."""
+    if wanted:
+        from spotrun.sandbox import control
+
+        for name in control.conflicting_variables():
+            del os.environ[name]
+        os.environ.update(control.start(stay=False))
+
+
+@app.command()
+def env() -> None:
+    """Start it, and print exports that point a shell at it.
+
+    Run: eval "$(spotrun sandbox env)"
+    """
+    from spotrun.sandbox import control
+
+    variables = control.start(stay=True)
+    if conflicting := control.conflicting_variables():
+        print("unset", *conflicting)
+    for name, value in variables.items():
+        print(f"export {name}={shlex.quote(value)}")
+
+
+@app.command()
+def stop() -> None:
+    """Stop it and its instances. Its bucket is kept."""
+    from spotrun.sandbox import control
+
+    print("The sandbox has stopped." if control.stop() else "The sandbox was not running.")

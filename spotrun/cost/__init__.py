@@ -1,0 +1,1 @@
+"""What instances cost, and which trial each cent belongs to."""

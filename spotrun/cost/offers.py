@@ -1,0 +1,33 @@
+"""What EC2 has for rent, and at what price."""
+
+from dataclasses import dataclass
+
+PUBLIC_ADDRESS_USD_H = 0.005
+_HOURS_A_MONTH = 730
+_GP3_USD_GB_MONTH = {"us-east-1": 0.08, "us-east-2": 0.08, "us-west-2": 0.08, "eu-west-1": 0.088}
+_DEAREST_GP3 = 0.152  # São Paulo's, for regions whose rate is not known
+
+
+@dataclass(frozen=True)
+class InstanceType:
+    name: str
+    vcpus: int
+    memory_gb: float
+    gpus: int
+    gpu: str
+    gpu_memory_gb: float
+
+
+@dataclass(frozen=True)
+class Offer:
+    type: InstanceType
+    region: str
+    zone: str | None  # None for a regional average from the price table
+    spot_usd_h: float
+    on_demand_usd_h: float
+
+
+def extras_usd_h(region: str, disk_gb: int) -> float:
+    """An instance's disk and public address."""
+    disk = disk_gb * _GP3_USD_GB_MONTH.get(region, _DEAREST_GP3) / _HOURS_A_MONTH
+    return disk + PUBLIC_ADDRESS_USD_H

@@ -1,0 +1,1 @@
+"""A sweep's record in S3, which is its only state."""

@@ -1,0 +1,54 @@
+"""The sweeps of a bucket: adding one, and finding one by id, prefix or name."""
+
+import re
+import secrets
+from dataclasses import replace
+from pathlib import Path
+
+from spotrun.errors import InputError, suggest
+from spotrun.ledger import keys
+from spotrun.ledger.records import Manifest, TrialDefinition, dump, parse
+from spotrun.ledger.store import Store
+from spotrun.ledger.sweep import Ledger
+
+
+def create_sweep(
+    bucket: Store, draft: Manifest, trials: list[TrialDefinition], code: Path
+) -> Ledger:
+    """Stores a sweep under a new id. It is indexed last, so a listed sweep is whole."""
+    while True:
+        manifest = replace(draft, id=f"{_slug(draft.name)}-{secrets.token_hex(2)}")
+        store = bucket.under(keys.sweep_prefix(manifest.id))
+        if parse(Manifest, store.create(keys.MANIFEST, manifest)).created_at == draft.created_at:
+            break
+    store.write(keys.TRIALS, dump(trials))
+    store.upload(keys.CODE, code)
+    bucket.write(keys.index_entry(manifest.id, manifest.created_at), b"")
+    return Ledger(bucket, manifest.id)
+
+
+def sweep_ids(bucket: Store) -> list[str]:
+    """Newest first."""
+    return [keys.indexed_sweep(entry.key) for entry in bucket.entries(keys.INDEX)][::-1]
+
+
+def find_sweep(ids: list[str], wanted: str | None) -> str:
+    if not ids:
+        raise InputError("This account has no sweeps. Start one with `spotrun submit sweep.yaml`.")
+    if wanted is None:
+        return ids[0]
+    if wanted in ids:
+        return wanted
+    if named := [each for each in ids if each.rpartition("-")[0] == _slug(wanted)]:
+        return named[0]
+    matches = [each for each in ids if each.startswith(wanted)]
+    if len(matches) > 1:
+        raise InputError(f"`{wanted}` could be {', '.join(matches[:10])}. Give more of the id.")
+    if not matches:
+        raise InputError(f"There is no sweep `{wanted}`. {suggest(wanted, ids)}")
+    return matches[0]
+
+
+def _slug(name: str) -> str:
+    """Safe in an S3 key, an EC2 tag filter and a 64-character client token."""
+    return re.sub(r"[^a-z0-9_]+", "-", name.lower())[:40].strip("-") or "sweep"

@@ -1,0 +1,44 @@
+"""A single writer's events. Its newest segment is rewritten until full, and is its heartbeat."""
+
+import threading
+import time
+
+from spotrun.ledger import keys, timing
+from spotrun.ledger.records import Event, Metrics, dump, tag_event
+from spotrun.ledger.store import Store
+
+SEGMENT_EVENTS = 100
+
+
+class Journal:
+    def __init__(self, store: Store, writer: str) -> None:
+        self._store = store
+        self._writer = writer
+        self._lock = threading.Lock()
+        self._segment = 1
+        self._events: list[Event] = []  # of the open segment, and any beyond it
+        self._written = 0
+        self._written_at: float | None = None
+
+    def append(self, event: Event) -> None:
+        self._events.append(event)
+
+    @property
+    def due(self) -> bool:
+        if self._written_at is None or len(self._events) > self._written:
+            return True
+        return time.monotonic() - self._written_at >= timing.HEARTBEAT_S
+
+    def flush(self, progress: dict[str, Metrics] | None = None) -> None:
+        """Writes the events so far, with the latest metrics of the writer's running trials."""
+        with self._lock:
+            while True:
+                batch = self._events[:SEGMENT_EVENTS]
+                body = {"events": [tag_event(each) for each in batch], "progress": progress or {}}
+                self._store.write(keys.journal_segment(self._writer, self._segment), dump(body))
+                self._written, self._written_at = len(batch), time.monotonic()
+                if len(batch) < SEGMENT_EVENTS:
+                    return
+                del self._events[:SEGMENT_EVENTS]
+                self._segment += 1
+                self._written = 0

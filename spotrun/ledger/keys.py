@@ -1,0 +1,84 @@
+"""Every key in the bucket. All but the index are relative to a sweep's prefix."""
+
+import re
+
+INDEX = "index/"
+
+MANIFEST = "sweep.json"
+CODE = "code.tar.gz"
+STOP = "stop.json"
+RESULTS = "results.json"
+TRIALS = "queue/0001.json"
+CLAIMS = "claims/"
+JOURNALS = "journals/"
+SCHEDULER = "scheduler."  # starts the name of a scheduler's journal; an agent's is its rental
+
+
+def index_entry(sweep: str, created_at: float) -> str:
+    return f"{INDEX}{round(created_at * 1000):014}-{sweep}"
+
+
+def indexed_sweep(key: str) -> str:
+    return key.partition("-")[2]
+
+
+def sweep_prefix(sweep: str) -> str:
+    return f"sweeps/{sweep}/"
+
+
+def claim(trial: str, attempt: int) -> str:
+    return f"{CLAIMS}{trial}.{attempt}.claim.json"
+
+
+def end(trial: str, attempt: int) -> str:
+    return f"{CLAIMS}{trial}.{attempt}.end.json"
+
+
+def claimed_attempt(key: str) -> tuple[str, int, bool] | None:
+    """The trial, the attempt, and whether the key is its end rather than its claim."""
+    match = re.fullmatch(rf"{CLAIMS}(\w+)\.(\d+)\.(claim|end)\.json", key)
+    return (match[1], int(match[2]), match[3] == "end") if match else None
+
+
+def journal_segment(writer: str, number: int) -> str:
+    return f"{JOURNALS}{writer}/{number:06}.json"
+
+
+def journal_writer(key: str) -> str:
+    return key.split("/")[1]
+
+
+def trial_log(trial: str, attempt: int) -> str:
+    return f"trials/{trial}/{attempt}/log/"
+
+
+def instance_log(rental: str) -> str:
+    return f"instances/{rental}/log/"
+
+
+def log_chunk(log: str, offset: int) -> str:
+    return f"{log}{offset:014}.txt"
+
+
+def metrics(trial: str, attempt: int) -> str:
+    return f"trials/{trial}/{attempt}/metrics.jsonl"
+
+
+def outputs(trial: str, attempt: int) -> str:
+    return f"trials/{trial}/{attempt}/output/"
+
+
+def checkpoints(trial: str) -> str:
+    return f"trials/{trial}/checkpoints/"
+
+
+def checkpoint(trial: str, attempt: int, serial: int) -> str:
+    return f"{checkpoints(trial)}{attempt:04}-{serial:06}.json"
+
+
+def checkpoint_files(trial: str) -> str:
+    return f"trials/{trial}/checkpoint-files/"
+
+
+def checkpoint_file(trial: str, attempt: int, serial: int, name: str) -> str:
+    return f"{checkpoint_files(trial)}{attempt:04}-{serial:06}/{name}"

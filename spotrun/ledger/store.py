@@ -1,0 +1,139 @@
+"""The S3 calls that the ledger is built on."""
+
+from __future__ import annotations
+
+import json
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass
+from email.utils import parsedate_to_datetime
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from boto3.exceptions import Boto3Error
+from botocore.config import Config
+from botocore.exceptions import BotoCoreError, ClientError
+
+from spotrun.ledger.records import dump
+
+if TYPE_CHECKING:
+    from mypy_boto3_s3 import S3Client
+
+AWS_ERRORS = (BotoCoreError, ClientError, Boto3Error)
+S3_CONFIG = Config(
+    retries={"mode": "standard", "total_max_attempts": 5},
+    connect_timeout=10,
+    max_pool_connections=32,
+)
+
+_SINGLE_REQUEST_BYTES = 8 * 2**20
+_CONFLICT_TRIES = 8
+_DELETE_BATCH = 1000
+
+
+def error_code(error: ClientError) -> str:
+    return error.response.get("Error", {}).get("Code", "")
+
+
+@dataclass(frozen=True)
+class Entry:
+    key: str
+    etag: str
+    modified_at: float
+
+
+class Store:
+    """The keys under one prefix of a bucket."""
+
+    def __init__(self, s3: S3Client, bucket: str, prefix: str = "") -> None:
+        self._s3 = s3
+        self.bucket = bucket
+        self.prefix = prefix
+        self._clock_error = 0.0
+
+    @property
+    def region(self) -> str:
+        return self._s3.meta.region_name
+
+    def under(self, prefix: str) -> Store:
+        return Store(self._s3, self.bucket, self.prefix + prefix)
+
+    def now(self) -> float:
+        """The time by S3's clock, as of the last listing. A laptop's can be minutes off."""
+        return time.time() + self._clock_error
+
+    def read(self, key: str) -> bytes | None:
+        try:
+            return self._s3.get_object(Bucket=self.bucket, Key=self.prefix + key)["Body"].read()
+        except ClientError as error:
+            if error_code(error) != "NoSuchKey":
+                raise
+        return None
+
+    def read_json(self, key: str) -> Any:
+        body = self.read(key)
+        return None if body is None else json.loads(body)
+
+    def write(self, key: str, body: bytes) -> None:
+        self._s3.put_object(Bucket=self.bucket, Key=self.prefix + key, Body=body)
+
+    def create(self, key: str, record: object) -> Any:
+        """Writes `record` unless the key exists, and returns the JSON that the key holds.
+
+        A resent request can be refused because its first copy succeeded, so callers tell
+        whether they won from what is returned.
+        """
+        body = dump(record)
+        tries = 0
+        while True:
+            tries += 1
+            try:
+                self._s3.put_object(
+                    Bucket=self.bucket, Key=self.prefix + key, Body=body, IfNoneMatch="*"
+                )
+                return json.loads(body)
+            except ClientError as error:
+                raced = error_code(error) in ("PreconditionFailed", "ConditionalRequestConflict")
+                if not raced or tries == _CONFLICT_TRIES:
+                    raise
+            if (winner := self.read_json(key)) is not None:
+                return winner
+            time.sleep(0.05 * tries)
+
+    def entries(self, prefix: str, after: str = "") -> Iterator[Entry]:
+        start: dict[str, Any] = {"StartAfter": self.prefix + after} if after else {}
+        pages = self._s3.get_paginator("list_objects_v2").paginate(
+            Bucket=self.bucket, Prefix=self.prefix + prefix, **start
+        )
+        asked_at = time.time()
+        for page in pages:
+            self._check_clock(asked_at, page["ResponseMetadata"]["HTTPHeaders"].get("date"))
+            for item in page.get("Contents", []):
+                key = item["Key"].removeprefix(self.prefix)
+                yield Entry(key, item["ETag"], item["LastModified"].timestamp())
+            asked_at = time.time()
+
+    def upload(self, key: str, file: Path) -> None:
+        if file.stat().st_size <= _SINGLE_REQUEST_BYTES:
+            self.write(key, file.read_bytes())
+        else:
+            self._s3.upload_file(str(file), self.bucket, self.prefix + key)
+
+    def download(self, key: str, file: Path) -> None:
+        file.parent.mkdir(parents=True, exist_ok=True)
+        self._s3.download_file(self.bucket, self.prefix + key, str(file))
+
+    def delete(self, keys: list[str]) -> None:
+        for start in range(0, len(keys), _DELETE_BATCH):
+            batch = keys[start : start + _DELETE_BATCH]
+            self._s3.delete_objects(
+                Bucket=self.bucket, Delete={"Objects": [{"Key": self.prefix + k} for k in batch]}
+            )
+
+    def _check_clock(self, asked_at: float, date: str | None) -> None:
+        if not date:
+            return
+        # The header has whole seconds, and was stamped at some point during the request.
+        stamped_at = parsedate_to_datetime(date.partition("GMT")[0] + "GMT").timestamp()
+        agrees = asked_at - 2 <= stamped_at <= time.time() + 2
+        self._clock_error = 0.0 if agrees else stamped_at - time.time()

@@ -1,0 +1,92 @@
+"""One sweep's ledger: reading it incrementally, and the writes that settle races."""
+
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+from spotrun.errors import CloudError
+from spotrun.ledger import keys
+from spotrun.ledger.history import History
+from spotrun.ledger.records import (
+    FORMAT,
+    Claim,
+    End,
+    Manifest,
+    Stop,
+    TrialDefinition,
+    dump,
+    parse,
+    parse_event,
+)
+from spotrun.ledger.store import Store
+
+_PARALLEL_READS = 8
+
+
+class Ledger:
+    def __init__(self, bucket: Store, sweep: str) -> None:
+        self.store = bucket.under(keys.sweep_prefix(sweep))
+        manifest, trials = self._read_all([keys.MANIFEST, keys.TRIALS])
+        if manifest and manifest["format"] > FORMAT:
+            raise CloudError(
+                f"{sweep} was written by spotrun {manifest['spotrun_version']}, in a newer format. "
+                "Upgrade spotrun to read it."
+            )
+        if manifest is None or trials is None:
+            raise CloudError(
+                f"{sweep} is missing from s3://{bucket.bucket}/{self.store.prefix}. If you deleted "
+                f"it, delete its entry under s3://{bucket.bucket}/{keys.INDEX} too."
+            )
+        self.manifest = parse(Manifest, manifest)
+        self.history = History(
+            [parse(TrialDefinition, trial) for trial in trials], self.manifest.job.retries
+        )
+        self._etags: dict[str, str] = {}
+
+    def read_journals(self) -> None:
+        """Catches up with the journals, which lag the claims by about a second."""
+        segments = list(self.store.entries(keys.JOURNALS))
+        changed = [each for each in segments if self._etags.get(each.key) != each.etag]
+        for entry, body in zip(changed, self._read_all([e.key for e in changed]), strict=True):
+            self.history.apply(filter(None, map(parse_event, body["events"])))
+            self.history.progress[keys.journal_writer(entry.key)] = body["progress"]
+            self._etags[entry.key] = entry.etag
+        for entry in segments:
+            self.history.heard_at[keys.journal_writer(entry.key)] = entry.modified_at
+
+    def read_claims(self) -> None:
+        """Catches up with the claims and ends that no journal has told of."""
+        unread: dict[tuple[str, int], str] = {}
+        for entry in self.store.entries(keys.CLAIMS):
+            if not (found := keys.claimed_attempt(entry.key)):
+                continue
+            trial, number, is_end = found
+            known = self.history.attempt(trial, number)
+            if known is None or (is_end and isinstance(known, Claim)):
+                unread[trial, number] = entry.key  # an end is listed after its claim
+        for body in self._read_all(list(unread.values())):
+            self.history.apply([parse(End, body) if "reason" in body else parse(Claim, body)])
+
+    def read_stop(self) -> Stop | None:
+        stop = self.store.read_json(keys.STOP)
+        self.history.stop = stop and parse(Stop, stop)
+        return self.history.stop
+
+    def request_stop(self, stop: Stop) -> None:
+        """The first reason to stop stands, but a cancellation is final."""
+        if stop.state == "cancelled":
+            self.store.write(keys.STOP, dump(stop))
+            self.history.stop = stop
+        else:
+            self.history.stop = parse(Stop, self.store.create(keys.STOP, stop))
+
+    def claim(self, claim: Claim) -> Claim:
+        """Tries to take an attempt, and returns the claim that holds it."""
+        return parse(Claim, self.store.create(keys.claim(claim.trial, claim.attempt), claim))
+
+    def end(self, end: End) -> End:
+        """Tries to end an attempt, and returns the end that stands."""
+        return parse(End, self.store.create(keys.end(end.trial, end.attempt), end))
+
+    def _read_all(self, wanted: list[str]) -> list[Any]:
+        with ThreadPoolExecutor(_PARALLEL_READS) as pool:
+            return list(pool.map(self.store.read_json, wanted))

@@ -1,0 +1,50 @@
+"""A plan as the API returns it and `--json` prints it."""
+
+from dataclasses import asdict, dataclass
+from typing import Any
+
+
+@dataclass(frozen=True, kw_only=True)
+class PlannedTrial:
+    id: str
+    params: dict[str, Any]
+
+
+@dataclass(frozen=True, kw_only=True)
+class PlannedPool:
+    instance_type: str
+    region: str
+    zone: str | None
+    """None when the prices come from the package's table."""
+    gpu: str | None
+    gpus: int
+    slots: int
+    spot_usd_h: float
+    bid_usd_h: float
+    on_demand_usd_h: float
+
+
+@dataclass(frozen=True, kw_only=True)
+class Plan:
+    name: str
+    command: str
+    """The first trial's."""
+    trial_count: int
+    trials: list[PlannedTrial]
+    pools: list[PlannedPool]
+    """Lowest cost per trial first."""
+    market: str
+    prices: str
+    """Where the prices come from."""
+    simulated: bool
+    instances: int
+    estimated_cost_usd: float | None
+    """None unless the spec gives `trial.duration`, as is `estimated_seconds`."""
+    estimated_seconds: float | None
+    budget_usd: float
+    code_files: int
+    code_bytes: int
+    notes: list[str]
+
+    def to_json(self) -> dict[str, Any]:
+        return asdict(self)

@@ -1,0 +1,102 @@
+"""A sweep as the API returns it and `--json` prints it."""
+
+from dataclasses import asdict, dataclass
+from datetime import datetime
+from typing import Any
+
+
+@dataclass(frozen=True, kw_only=True)
+class Attempt:
+    instance: str
+    started_at: datetime
+    ended_at: datetime | None
+    end: str | None
+    """`succeeded`, `failed`, `timeout`, `interrupted` or `lost`; None while it runs."""
+    exit_status: int | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Trial:
+    id: str
+    params: dict[str, Any]
+    state: str
+    """`pending`, `running`, `succeeded` or `failed`."""
+    metrics: dict[str, Any]
+    """The last value of each. NaN and infinity are None."""
+    run_seconds: float
+    cost_usd: float
+    on_demand_cost_usd: float
+    attempts: list[Attempt]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Instance:
+    id: str
+    instance_type: str
+    zone: str
+    market: str
+    state: str
+    """`booting`, `setup`, `working`, `ending` or `ended`."""
+    launched_at: datetime
+    ended_at: datetime | None
+    price_usd_h: float
+    cost_usd: float
+    cost_is_upper_bound: bool
+    """True if nobody saw it end."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Sweep:
+    id: str
+    name: str
+    state: str
+    """`running`, `finished`, `paused`, `cancelled` or `failed`."""
+    reason: str | None
+    """Why it stopped before it finished."""
+    created_at: datetime
+    location: str
+    git_commit: str | None
+    git_dirty: bool
+    metric: str | None
+    goal: str
+    simulated: bool
+    budget_usd: float
+    cost_usd: float
+    on_demand_cost_usd: float
+    unattributed_cost_usd: float
+    trials: list[Trial]
+    instances: list[Instance]
+
+    @property
+    def succeeded(self) -> bool:
+        """Whether every trial did."""
+        return all(trial.state == "succeeded" for trial in self.trials)
+
+    @property
+    def best(self) -> Trial | None:
+        """The succeeded trial with the best value of the metric."""
+        first = ranked(self)[0]
+        return first if first.state == "succeeded" and score(self, first) is not None else None
+
+    def to_json(self) -> dict[str, Any]:
+        return asdict(self, dict_factory=lambda pairs: {key: _plain(v) for key, v in pairs})
+
+
+def score(sweep: Sweep, trial: Trial) -> float | None:
+    value = trial.metrics.get(sweep.metric) if sweep.metric else None
+    return value if isinstance(value, int | float) else None
+
+
+def ranked(sweep: Sweep) -> list[Trial]:
+    """Best first. Unfinished trials come after succeeded ones, and those with no value last."""
+    sign = -1 if sweep.goal == "maximize" else 1
+
+    def place(trial: Trial) -> tuple[bool, bool, float]:
+        value = score(sweep, trial)
+        return value is None, trial.state != "succeeded", sign * (value or 0)
+
+    return sorted(sweep.trials, key=place)
+
+
+def _plain(value: object) -> object:
+    return value.isoformat(timespec="milliseconds") if isinstance(value, datetime) else value

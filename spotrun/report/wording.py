@@ -1,0 +1,59 @@
+"""Money, time, sizes and users' values, as short text."""
+
+from collections import Counter
+from collections.abc import Mapping
+
+from spotrun.report.sweep import Sweep, Trial
+
+
+def money(usd: float) -> str:
+    if 0 < usd < 0.00005:
+        return "<$0.0001"
+    return f"${usd:,.2f}" if usd >= 1 or usd == round(usd, 2) else f"${usd:.4f}"
+
+
+def duration(seconds: float) -> str:
+    if seconds < 59.5:
+        return f"{seconds:.1f}s" if seconds < 10 else f"{seconds:.0f}s"
+    minutes, rest = divmod(round(seconds), 60)
+    return f"{minutes}m{rest:02}s" if minutes < 60 else f"{minutes // 60}h{minutes % 60:02}m"
+
+
+def size(count: float) -> str:
+    for unit in ("B", "KB", "MB"):
+        if count < 1024:
+            return f"{count:.4g} {unit}" if unit == "B" else f"{count:.1f} {unit}"
+        count /= 1024
+    return f"{count:.1f} GB"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def printable(value: object) -> str:
+    """Keeps control characters in a user's text from reaching the terminal."""
+    return "".join(c if c.isprintable() or c == "\n" else repr(c)[1:-1] for c in str(value))
+
+
+def params(values: Mapping[str, object]) -> str:
+    return " ".join(f"{name}={value}" for name, value in values.items())
+
+
+def metric(trial: Trial, name: str) -> str:
+    value = trial.metrics.get(name, "-")
+    if isinstance(value, float):
+        return f"{value:#.5g}".rstrip(".")
+    return "NaN" if value is None else str(value)
+
+
+def progress(sweep: Sweep) -> str:
+    states = Counter(trial.state for trial in sweep.trials)
+    others = [f"{states[s]:,} {s}" for s in ("failed", "running", "pending") if states[s]]
+    return ", ".join([f"{states['succeeded']:,} of {len(sweep.trials):,} succeeded", *others])
+
+
+def spend(sweep: Sweep) -> str:
+    bound = "at most " if any(each.cost_is_upper_bound for each in sweep.instances) else ""
+    label = "simulated" if sweep.simulated else "estimated"
+    return f"{bound}{money(sweep.cost_usd)} of a {money(sweep.budget_usd)} budget ({label})"

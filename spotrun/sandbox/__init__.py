@@ -1,0 +1,1 @@
+"""A stand-in for AWS on loopback: moto, plus instances that really run."""

@@ -1,0 +1,27 @@
+"""The sandbox's background process. It runs in its own folder, and holds that folder's lock."""
+
+import fcntl
+import os
+from pathlib import Path
+
+from spotrun.sandbox.control import LOCK_FILE
+
+
+def main() -> None:
+    folder = Path.cwd()
+    lock = (folder / LOCK_FILE).open("a")
+    try:
+        fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return
+    from spotrun.sandbox.images import publish_images
+
+    publish_images(folder)  # moto reads them when it is imported
+    from spotrun.sandbox.server import Server
+
+    Server(folder).serve()
+    os._exit(0)  # moto's teardown is slow, and everything is on disk
+
+
+if __name__ == "__main__":
+    main()

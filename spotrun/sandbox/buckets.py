@@ -1,0 +1,73 @@
+"""Mirrors moto's buckets to disk as they change, and loads them at the start."""
+
+import hashlib
+import json
+import shutil
+from datetime import datetime
+from pathlib import Path
+from typing import Any
+
+from moto.core.models import DEFAULT_ACCOUNT_ID
+from moto.s3.models import s3_backends
+
+_REGION_FILE = "region.txt"
+
+
+def keep_on_disk(folder: Path) -> None:
+    backend: Any = s3_backends[DEFAULT_ACCOUNT_ID]["aws"]
+    _load(backend, folder)
+    create_bucket, delete_bucket = backend.create_bucket, backend.delete_bucket
+    put_object, delete_object = backend.put_object, backend.delete_object
+
+    def file_of(bucket: str, key: str) -> Path:
+        return folder / _digest(bucket) / f"{_digest(key)}.object"
+
+    def create_and_save(*args: Any, **kwargs: Any) -> Any:
+        bucket = create_bucket(*args, **kwargs)
+        description = f"{bucket.region_name}\n{bucket.name}"
+        write_whole(folder / _digest(bucket.name) / _REGION_FILE, description.encode())
+        return bucket
+
+    def delete_and_remove(bucket_name: str) -> Any:
+        if deleted := delete_bucket(bucket_name):
+            shutil.rmtree(folder / _digest(bucket_name))
+        return deleted
+
+    def put_and_save(*args: Any, **kwargs: Any) -> Any:
+        key = put_object(*args, **kwargs)
+        header = json.dumps({"key": key.name, "modified": key.last_modified.isoformat()})
+        write_whole(file_of(key.bucket_name, key.name), f"{header}\n".encode(), key.value)
+        return key
+
+    def delete_and_unlink(bucket_name: str, key_name: str, *args: Any, **kwargs: Any) -> Any:
+        outcome = delete_object(bucket_name, key_name, *args, **kwargs)
+        file_of(bucket_name, key_name).unlink(missing_ok=True)
+        return outcome
+
+    backend.create_bucket, backend.delete_bucket = create_and_save, delete_and_remove
+    backend.put_object, backend.delete_object = put_and_save, delete_and_unlink
+
+
+def write_whole(file: Path, *parts: bytes) -> None:
+    file.parent.mkdir(parents=True, exist_ok=True)
+    unfinished = file.with_suffix(".part")
+    with unfinished.open("wb") as stream:
+        stream.writelines(parts)
+    unfinished.replace(file)
+
+
+def _load(backend: Any, folder: Path) -> None:
+    for description in folder.glob(f"*/{_REGION_FILE}"):
+        region, bucket = description.read_text().split("\n")
+        backend.create_bucket(bucket, region)
+        s3_backends.bucket_accounts[bucket] = (backend.partition, DEFAULT_ACCOUNT_ID)
+        for file in description.parent.glob("*.object"):
+            with file.open("rb") as stream:
+                header = json.loads(stream.readline())
+                key = backend.put_object(bucket, header["key"], stream.read())
+            key.last_modified = datetime.fromisoformat(header["modified"])
+
+
+def _digest(name: str) -> str:
+    """A file name for any key, on any file system."""
+    return hashlib.sha256(name.encode()).hexdigest()[:32]

@@ -1,0 +1,143 @@
+"""Starts, finds and stops the sandbox's background process: one for each SPOTRUN_HOME."""
+
+import importlib.util
+import json
+import os
+import subprocess
+import sys
+import time
+import urllib.request
+from pathlib import Path
+
+from spotrun import resources
+from spotrun.errors import CloudError, InputError
+
+ADDRESS_FILE = "address.json"
+LOCK_FILE = "lock"
+CONTROL_PATH = "/_sandbox/"
+
+_START_S = 120
+_STOP_S = 60
+_CONFLICTING = (
+    "AWS_CREDENTIAL_EXPIRATION",
+    "AWS_DEFAULT_PROFILE",
+    "AWS_ENDPOINT_URL_",
+    "AWS_IGNORE_CONFIGURED_ENDPOINT_URLS",
+    "AWS_PROFILE",
+    "AWS_SECURITY_TOKEN",
+    "AWS_SESSION_TOKEN",
+    "AWS_USE_",
+)
+
+
+def folder() -> Path:
+    return resources.home() / "sandbox"
+
+
+def start(*, stay: bool) -> dict[str, str]:
+    """Returns the environment that points AWS clients at it. With `stay`, it never idles out."""
+    if os.name != "posix":
+        raise InputError("The sandbox needs Linux or macOS. On Windows, run it under WSL.")
+    if not all(importlib.util.find_spec(name) for name in ("moto", "flask", "flask_cors")):
+        raise InputError(
+            'The sandbox is not installed. In spotrun\'s folder, run: pip install ".[sandbox]"'
+        )
+    process: subprocess.Popen[bytes] | None = None
+    give_up_at = time.monotonic() + _START_S
+    while not _ask("stay" if stay else "ping"):
+        if time.monotonic() > give_up_at or (process and process.poll()):
+            raise CloudError(f"The sandbox did not start. See {folder() / 'server.log'}.")
+        if (not process or process.poll() == 0) and not _is_running():
+            process = _spawn()
+        time.sleep(0.05)
+    return _environment(*_address())
+
+
+def stop() -> bool:
+    """Returns whether it was running."""
+    was_running = _is_running()
+    give_up_at = time.monotonic() + _STOP_S
+    while _is_running():
+        if time.monotonic() > give_up_at:
+            raise CloudError(f"The sandbox did not stop. See {folder() / 'server.log'}.")
+        _ask("stop")
+        time.sleep(0.1)
+    return was_running
+
+
+def conflicting_variables() -> list[str]:
+    """Those that are set, and would send a client somewhere else or with other credentials."""
+    return sorted(name for name in os.environ if name.startswith(_CONFLICTING))
+
+
+def _environment(port: int, key: str) -> dict[str, str]:
+    url = f"http://127.0.0.1:{port}"
+    region = os.environ.get("AWS_REGION") or os.environ.get("AWS_DEFAULT_REGION") or "us-east-1"
+    unproxied = (os.environ.get("no_proxy") or os.environ.get("NO_PROXY") or "").split(",")
+    no_proxy = ",".join(dict.fromkeys(filter(None, [*unproxied, "127.0.0.1"])))
+    return {
+        "AWS_ENDPOINT_URL": url,
+        "AWS_ACCESS_KEY_ID": key,
+        "AWS_SECRET_ACCESS_KEY": "sandbox",
+        "AWS_DEFAULT_REGION": region,
+        "AWS_CONFIG_FILE": os.devnull,
+        "AWS_SHARED_CREDENTIALS_FILE": os.devnull,
+        "AWS_EC2_METADATA_DISABLED": "true",
+        "SPOTRUN_IP_ECHO_URL": f"{url}{CONTROL_PATH}address",
+        "NO_PROXY": no_proxy,
+        "no_proxy": no_proxy,
+    }
+
+
+def _address() -> tuple[int, str]:
+    address = json.loads((folder() / ADDRESS_FILE).read_text())
+    return address["port"], address["key"]
+
+
+def _ask(request: str) -> bool:
+    if not _is_running():
+        return False  # and its old port may be someone else's now
+    try:
+        port, key = _address()
+        url = f"http://127.0.0.1:{port}{CONTROL_PATH}{request}"
+        opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+        opener.addheaders = [("Authorization", key)]
+        with opener.open(url, timeout=30) as reply:
+            return bool(reply.read() == b"ok")
+    except (OSError, ValueError):
+        return False
+
+
+def _is_running() -> bool:
+    import fcntl
+
+    try:
+        with (folder() / LOCK_FILE).open() as lock:
+            fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return True
+    except FileNotFoundError:
+        pass
+    return False
+
+
+def _spawn() -> subprocess.Popen[bytes]:
+    try:
+        folder().mkdir(mode=0o700, parents=True, exist_ok=True)
+        log = (folder() / "server.log").open("ab")
+    except OSError as error:
+        raise InputError(
+            f"Cannot write to {folder()}: {error.strerror}. Set SPOTRUN_HOME to another folder."
+        ) from error
+    inherited = {name: value for name, value in os.environ.items() if not name.startswith("AWS_")}
+    fake = {"AWS_ACCESS_KEY_ID": "sandbox", "AWS_SECRET_ACCESS_KEY": "sandbox"}
+    with log:
+        return subprocess.Popen(
+            [sys.executable, "-P", "-m", "spotrun.sandbox"],
+            cwd=folder(),
+            env=inherited | fake | {"AWS_EC2_METADATA_DISABLED": "true"},
+            stdin=subprocess.DEVNULL,
+            stdout=log,
+            stderr=log,
+            start_new_session=True,
+        )

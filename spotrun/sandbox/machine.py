@@ -1,0 +1,125 @@
+"""An instance, played by local processes with a home, an SSH port and a watchdog of their own."""
+
+import logging
+import os
+import shlex
+import shutil
+import signal
+import subprocess
+import threading
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from ruamel.yaml import YAML
+
+from spotrun.agent import procfs
+from spotrun.aws.images import USER
+from spotrun.ledger.files import inside
+from spotrun.sandbox.metadata import MetadataService
+from spotrun.sandbox.python import layered_venv
+from spotrun.sandbox.sshd import SshListener
+
+_WATCHDOG_UNIT = "/etc/systemd/system/spotrun-watchdog.service"
+_WATCHDOG_S = 0.5
+_SHUTDOWN_S = 8
+
+
+class Machine:
+    def __init__(
+        self,
+        root: Path,
+        user_data: str,
+        endpoint: str,
+        has_role: bool,
+        on_power_off: Callable[[], None],
+    ) -> None:
+        self._root = root
+        self._home = root / "home" / USER
+        self._home.mkdir(parents=True)
+        self._on_power_off = on_power_off
+        self._off = threading.Event()
+        self._power = threading.Lock()
+        self._marker = f"SPOTRUN_SANDBOX_INSTANCE={root.name}"
+        self._last_session: int | None = None
+        self._metadata = MetadataService(has_role)
+        venv = layered_venv(root / "venv")
+        self._env = {
+            "HOME": str(self._home),
+            "USER": USER,
+            "LANG": "C.UTF-8",
+            "TMPDIR": os.environ.get("TMPDIR", "/tmp"),
+            "PATH": f"{venv / 'bin'}{os.pathsep}{os.environ.get('PATH', os.defpath)}",
+            "VIRTUAL_ENV": str(venv),
+            "AWS_ENDPOINT_URL": endpoint,
+            "AWS_EC2_METADATA_SERVICE_ENDPOINT": self._metadata.url,
+            "SPOTRUN_SANDBOX_INSTANCE": root.name,
+        }
+        config = YAML(typ="safe").load(user_data) if user_data.startswith("#cloud-config") else {}
+        self._write_files(config or {})
+        self._ssh = SshListener(config or {}, self._execute)
+        self.ssh_port = self._ssh.port
+        if (unit := inside(root, _WATCHDOG_UNIT)).exists():
+            threading.Thread(target=self._watch, args=[unit.read_text()], daemon=True).start()
+
+    def shut_down(self) -> None:
+        """As an operating system does: SIGTERM for everything, and soon after, nothing."""
+        procfs.send(procfs.family(None, self._marker), signal.SIGTERM)
+        give_up_at = time.monotonic() + _SHUTDOWN_S
+        while procfs.family(None, self._marker) and time.monotonic() < give_up_at:
+            time.sleep(0.1)
+        self.cut_power()
+
+    def cut_power(self) -> None:
+        with self._power:
+            if self._off.is_set():
+                return
+            self._off.set()
+            # Frozen first, so that the agent cannot report its trials' deaths as failures.
+            procfs.send(procfs.family(None, self._marker), signal.SIGSTOP)
+            procfs.kill_family(None, self._marker)
+            # With no /proc to find them by, the agent is asked to end its trials and itself.
+            if self._last_session and not Path("/proc").is_dir():
+                with suppress(ProcessLookupError, PermissionError):
+                    os.killpg(self._last_session, signal.SIGTERM)
+            self._ssh.close()
+            self._metadata.close()
+            shutil.rmtree(self._root, ignore_errors=True)
+
+    def _write_files(self, config: dict[str, Any]) -> None:
+        for entry in config.get("write_files", []):
+            file = inside(self._root, entry["path"])
+            file.parent.mkdir(parents=True, exist_ok=True)
+            file.write_text(entry["content"])
+
+    def _execute(self, line: str) -> subprocess.Popen[bytes]:
+        with self._power:
+            if self._off.is_set():
+                raise OSError("the instance is off")
+            process = subprocess.Popen(
+                ["bash", "-c", line],
+                cwd=self._home,
+                env=self._env,
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.STDOUT,
+                start_new_session=True,
+            )
+            self._last_session = process.pid
+            return process
+
+    def _watch(self, unit: str) -> None:
+        """Stands in for systemd: runs the unit's script, and powers off when it fails."""
+        settings = dict(line.split("=", 1) for line in unit.splitlines() if "=" in line)
+        shell, *words = shlex.split(settings["ExecStart"])
+        argv = [shell, *(str(inside(self._root, w)) if w.startswith("/") else w for w in words)]
+        while not self._off.is_set():
+            done = subprocess.run(argv, env={"PATH": os.defpath}, capture_output=True, text=True)
+            if done.returncode and settings.get("FailureAction", "").startswith("poweroff"):
+                if not self._off.is_set():
+                    logging.warning("%s: %s", self._root.name, (done.stdout + done.stderr).strip())
+                self.cut_power()
+                self._on_power_off()
+            self._off.wait(_WATCHDOG_S)

@@ -1,0 +1,55 @@
+"""An instance's metadata endpoint (IMDSv2), the only source of its expiring credentials."""
+
+import json
+import secrets
+import threading
+import time
+from collections.abc import Iterable
+from wsgiref.types import StartResponse, WSGIEnvironment
+
+from werkzeug.serving import make_server
+from werkzeug.wrappers import Request, Response
+
+from spotrun.aws.account import ROLE
+
+_CREDENTIALS = "/latest/meta-data/iam/security-credentials/"
+_CREDENTIALS_S = 3600
+
+
+class MetadataService:
+    def __init__(self, has_role: bool) -> None:
+        self._has_role = has_role
+        self._tokens: dict[str, float] = {}
+        self._http = make_server("127.0.0.1", 0, self, threaded=True)
+        self.url = f"http://127.0.0.1:{self._http.port}/"
+        threading.Thread(target=self._http.serve_forever, daemon=True).start()
+
+    def close(self) -> None:
+        threading.Thread(target=self._http.shutdown, daemon=True).start()
+
+    def __call__(self, environ: WSGIEnvironment, start_response: StartResponse) -> Iterable[bytes]:
+        return self._answer(Request(environ))(environ, start_response)
+
+    def _answer(self, request: Request) -> Response:
+        if request.method == "PUT" and request.path == "/latest/api/token":
+            lifetime = request.headers.get("X-aws-ec2-metadata-token-ttl-seconds", 0, type=int)
+            if not 1 <= lifetime <= 21600:
+                return Response(status=400)
+            token = secrets.token_urlsafe()
+            self._tokens[token] = time.time() + lifetime
+            return Response(token)
+        if self._tokens.get(request.headers.get("X-aws-ec2-metadata-token", ""), 0) < time.time():
+            return Response(status=401)
+        if self._has_role and request.path == _CREDENTIALS:
+            return Response(ROLE)
+        if self._has_role and request.path == _CREDENTIALS + ROLE:
+            expiry = time.gmtime(time.time() + _CREDENTIALS_S)
+            credentials = {
+                "Code": "Success",
+                "AccessKeyId": f"ROLE{secrets.token_hex(8).upper()}",
+                "SecretAccessKey": "sandbox",
+                "Token": secrets.token_urlsafe(),
+                "Expiration": time.strftime("%Y-%m-%dT%H:%M:%SZ", expiry),
+            }
+            return Response(json.dumps(credentials))
+        return Response(status=404)

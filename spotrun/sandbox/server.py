@@ -1,0 +1,102 @@
+"""The HTTP front of the sandbox: moto behind one lock, and the sandbox's own few requests."""
+
+import io
+import json
+import logging
+import secrets
+import shutil
+import signal
+import threading
+import time
+from collections.abc import Iterable
+from contextlib import suppress
+from pathlib import Path
+from wsgiref.types import StartResponse, WSGIEnvironment
+
+from moto.moto_server.werkzeug_app import (
+    DomainDispatcherApplication,
+    MotoRequestHandler,
+    create_backend_app,
+)
+from werkzeug.serving import BaseWSGIServer, make_server
+from werkzeug.wrappers import Request, Response
+
+from spotrun.sandbox import buckets
+from spotrun.sandbox.control import ADDRESS_FILE, CONTROL_PATH
+from spotrun.sandbox.ec2 import Ec2
+
+IDLE_S = 60
+
+
+class Server:
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        # moto checks a write's condition and then writes, with nothing to keep others out.
+        self._lock = threading.Lock()
+        self._moto = DomainDispatcherApplication(create_backend_app)
+        self._stopping = False
+        self._stays = False
+        self._used_at = time.monotonic()
+        # The same as last time where possible, so that an exported environment stays good.
+        last = {"port": 0, "key": f"SANDBOX{secrets.token_hex(8).upper()}"}
+        with suppress(OSError, ValueError):
+            last = json.loads((folder / ADDRESS_FILE).read_text())
+        self._key = str(last["key"])
+        buckets.keep_on_disk(folder / "buckets")
+        self._http = self._listen(int(str(last["port"])))
+        shutil.rmtree(folder / "instances", ignore_errors=True)
+        url = f"http://127.0.0.1:{self._http.port}"
+        self._ec2 = Ec2(folder / "instances", url, self._key, self._lock)
+
+    def serve(self) -> None:
+        logging.getLogger("werkzeug").setLevel(logging.ERROR)
+        logging.getLogger("paramiko").setLevel(logging.CRITICAL)  # it logs every hang-up
+        signal.signal(signal.SIGTERM, lambda *_: setattr(self, "_stopping", True))
+        threading.Thread(target=self._http.serve_forever, daemon=True).start()
+        address = json.dumps({"port": self._http.port, "key": self._key})
+        buckets.write_whole(self._folder / ADDRESS_FILE, address.encode())
+        # A deleted folder means that nobody can find this process to stop it.
+        while not self._stopping and (self._folder / ADDRESS_FILE).exists():
+            time.sleep(0.1)
+            if self._stays or self._ec2.has_machines:
+                self._used_at = time.monotonic()
+            if time.monotonic() - self._used_at > IDLE_S:
+                break
+        self._stopping = True
+        self._ec2.shut_down()
+        self._lock.acquire()  # lets a write in progress reach the disk
+
+    def __call__(self, environ: WSGIEnvironment, start_response: StartResponse) -> Iterable[bytes]:
+        self._used_at = time.monotonic()
+        request = Request(environ)
+        if "Origin" in request.headers or request.host.split(":")[0] not in (
+            "127.0.0.1",
+            "localhost",
+        ):
+            response = Response("The sandbox does not answer web pages.", 403)
+        elif request.path.startswith(CONTROL_PATH):
+            response = self._control(request)
+        else:
+            # Read first, so that a slow sender does not hold the lock.
+            environ["wsgi.input"] = io.BytesIO(request.get_data())
+            with self._lock:
+                return self._moto(environ, start_response)  # type: ignore[no-any-return]
+        return response(environ, start_response)
+
+    def _control(self, request: Request) -> Response:
+        wish = request.path.removeprefix(CONTROL_PATH)
+        if wish == "address":
+            return Response(request.remote_addr)
+        if request.headers.get("Authorization") != self._key or self._stopping:
+            return Response(status=403)
+        self._stays |= wish == "stay"
+        self._stopping |= wish == "stop"
+        return Response("ok")
+
+    def _listen(self, port: int) -> BaseWSGIServer:
+        try:
+            return make_server("127.0.0.1", port, self, True, request_handler=MotoRequestHandler)
+        except SystemExit:  # werkzeug's way of saying that the port is taken
+            if not port:
+                raise
+            return self._listen(0)

@@ -1,0 +1,1 @@
+"""Deciding what to rent and end, and acting on it."""

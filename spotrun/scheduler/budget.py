@@ -1,0 +1,38 @@
+"""Instances are prepaid: money set aside at the bid buys each one a time to stop."""
+
+from collections.abc import Iterable
+
+from spotrun.cost.bill import billed_hours
+from spotrun.ledger import timing
+from spotrun.ledger.history import Rental
+from spotrun.scheduler.pools import Pool
+
+_REQUESTS_USD_H = 0.005  # an allowance for the ledger's heartbeats and polls
+SHORTEST_WORK_S = 60
+
+
+def ceiling_usd_h(pool: Pool) -> float:
+    """The most that an hour of an instance can cost."""
+    return pool.bid_usd_h + pool.extras_usd_h + _REQUESTS_USD_H
+
+
+def price_of_work(pool: Pool, work_s: float, grace_s: float) -> float:
+    """What must be set aside for an instance to boot, work this long, save and shut down."""
+    seconds = timing.BOOT_S + work_s + grace_s + timing.SAVE_S + timing.SHUTDOWN_S
+    return ceiling_usd_h(pool) * seconds / 3600
+
+
+def stop_time(pool: Pool, reserved_usd: float, now: float) -> float:
+    return now + reserved_usd / ceiling_usd_h(pool) * 3600 - timing.SHUTDOWN_S
+
+
+def available_usd(budget_usd: float, rentals: Iterable[Rental], now: float) -> float:
+    """The budget, less what live instances may yet cost and what ended ones may have cost."""
+    for rental in rentals:
+        launch = rental.launch
+        if rental.ended:
+            ceiling = launch.bid_usd_h + launch.extras_usd_h + _REQUESTS_USD_H
+            budget_usd -= ceiling * billed_hours(rental, now)
+        else:
+            budget_usd -= launch.reserved_usd
+    return budget_usd

@@ -1,0 +1,179 @@
+"""What to rent and what to end, as a pure function of a snapshot and the time."""
+
+import itertools
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+
+from spotrun.ledger import timing
+from spotrun.ledger.history import Rental
+from spotrun.ledger.records import Stop
+from spotrun.scheduler import budget
+from spotrun.scheduler.pools import ASSUMED_DURATION_S, Pool, Workload
+from spotrun.scheduler.refusals import Refusal
+
+MOST_BROKEN = 3
+FALLBACK_LIMIT = 3  # times the best pool's cost, unless the user chose the pools
+
+
+@dataclass(frozen=True)
+class Limits:
+    budget_usd: float
+    grace_s: float
+    max_instances: int = 0
+    duration_s: float = ASSUMED_DURATION_S
+    any_pool_will_do: bool = False
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    limits: Limits
+    pending: int
+    pools: Sequence[Pool] = ()
+    rentals: Sequence[Rental] = ()
+    running: Mapping[str, int] = field(default_factory=dict)  # trials, by rental
+    shipping: Collection[str] = ()
+    broken: Mapping[str, str] = field(default_factory=dict)  # what went wrong, by rental
+    refusals: Sequence[Refusal] = ()
+    stop: Stop | None = None
+    hurry: bool = False  # do not wait for trials to save
+
+    @property
+    def live(self) -> list[Rental]:
+        return [rental for rental in self.rentals if not rental.ended]
+
+
+@dataclass(frozen=True)
+class Rent:
+    pool: Pool
+    reserved_usd: float
+    stop_at: float
+    lane: int
+    lanes: int
+
+
+@dataclass(frozen=True)
+class Terminate:
+    rental: Rental
+    reason: str
+    broken: bool = False
+
+
+@dataclass(frozen=True)
+class Pause:
+    reason: str
+
+
+@dataclass(frozen=True)
+class Fail:
+    """AWS cannot supply a working instance."""
+
+    reason: str
+
+
+Action = Rent | Terminate | Pause | Fail
+
+
+def decide(snapshot: Snapshot, now: float) -> list[Action]:
+    endings = (_ending(rental, snapshot, now) for rental in snapshot.live if rental.started)
+    actions: list[Action] = [each for each in endings if each]
+    if snapshot.stop or not snapshot.pending:
+        return actions
+    return actions + _growth(snapshot, now)
+
+
+def _ending(rental: Rental, snapshot: Snapshot, now: float) -> Terminate | None:
+    phase = rental.agent.phase if rental.agent else None
+    if rental.name in snapshot.broken:
+        return Terminate(rental, snapshot.broken[rental.name], broken=True)
+    if phase == "crashed":
+        return Terminate(rental, "its agent crashed; `spotrun logs` shows why", broken=True)
+    if phase == "done":
+        return Terminate(rental, "its work is done")
+    if now >= rental.launch.stop_at:
+        return Terminate(rental, "its share of the budget is spent")
+    if stop := snapshot.stop:
+        saved_by = stop.at + snapshot.limits.grace_s + timing.SAVE_S
+        if phase is None or snapshot.hurry or now >= saved_by:
+            return Terminate(rental, "the sweep is stopping")
+    elif phase != "working" and not snapshot.pending and not snapshot.running.get(rental.name):
+        return Terminate(rental, "no trial is left for it")
+    if now >= rental.latest_end and rental.name not in snapshot.shipping:
+        return Terminate(rental, "it has gone silent", broken=True)
+    return None
+
+
+def _growth(snapshot: Snapshot, now: float) -> list[Action]:
+    """Instances for the pending trials, or the reason why there will never be any."""
+    limits, idle = snapshot.limits, not snapshot.live
+    if len(snapshot.broken) >= MOST_BROKEN:
+        last = list(snapshot.broken.values())[-1]
+        return [Fail(f"{len(snapshot.broken)} instances were broken. The last: {last}")] * idle
+    available = budget.available_usd(limits.budget_usd, snapshot.rentals, now)
+    # While others work, another instance is worth booting only if it can finish a trial.
+    work_s = budget.SHORTEST_WORK_S if idle else limits.duration_s
+    acceptable = _acceptable(snapshot)
+    affordable = [
+        pool
+        for pool in acceptable
+        if budget.price_of_work(pool, work_s, limits.grace_s) <= available
+    ]
+    if acceptable and not affordable:
+        return [
+            Pause(f"The budget of ${limits.budget_usd:g} cannot pay for another instance.")
+        ] * idle
+    standing = [refusal for refusal in snapshot.refusals if not refusal.expired(now)]
+    final = [refusal for refusal in standing if refusal.is_final(snapshot.rentals)]
+    if affordable and not _unblocked(affordable, final):
+        telling = max(final, key=lambda refusal: (refusal.kind != "unsupported", refusal.at))
+        return [Fail(telling.message)] * idle
+    return list(
+        _rents(_choose(_unblocked(affordable, standing), snapshot), available, snapshot, now)
+    )
+
+
+def _workload(trials: int, limits: Limits) -> Workload:
+    return Workload(trials, limits.duration_s, limits.max_instances)
+
+
+def _acceptable(snapshot: Snapshot) -> Sequence[Pool]:
+    """Someone who agreed to a plan for T4s should not wake to a budget spent on H100s."""
+    if snapshot.limits.any_pool_will_do or not snapshot.pools:
+        return snapshot.pools
+    cost = _workload(snapshot.pending, snapshot.limits).cost_usd
+    limit = FALLBACK_LIMIT * min(map(cost, snapshot.pools))
+    return [pool for pool in snapshot.pools if cost(pool) <= limit]
+
+
+def _unblocked(pools: Sequence[Pool], refusals: Sequence[Refusal]) -> list[Pool]:
+    return [pool for pool in pools if not any(refusal.blocks(pool) for refusal in refusals)]
+
+
+def _choose(pools: Sequence[Pool], snapshot: Snapshot) -> list[Pool]:
+    """No more instances than the trials without a free slot can fill."""
+    uncovered = snapshot.pending - sum(
+        max(0, rental.launch.slots - snapshot.running.get(rental.name, 0))
+        for rental in snapshot.live
+        if not rental.agent_left
+    )
+    room = snapshot.limits.max_instances - len(snapshot.live)
+    chosen: list[Pool] = []
+    while pools and uncovered > 0 and len(chosen) < room:
+        chosen.append(_workload(uncovered, snapshot.limits).ranked(pools)[0])
+        uncovered -= len(chosen[-1].slots)
+    return chosen
+
+
+def _rents(chosen: list[Pool], available: float, snapshot: Snapshot, now: float) -> list[Rent]:
+    """Shares the money so that each instance gets the same time, and enough for a trial."""
+    limits = snapshot.limits
+    needed = [budget.price_of_work(pool, limits.duration_s, limits.grace_s) for pool in chosen]
+    chosen = chosen[: max(1, sum(total <= available for total in itertools.accumulate(needed)))]
+    fleet_usd_h = sum(map(budget.ceiling_usd_h, chosen))
+    taken = {rental.launch.lane for rental in snapshot.live}
+    lanes = list(itertools.islice((n for n in itertools.count() if n not in taken), len(chosen)))
+    rents = []
+    for pool, lane in zip(chosen, lanes, strict=True):
+        share = available * budget.ceiling_usd_h(pool) / fleet_usd_h
+        stop_at = budget.stop_time(pool, share, now)
+        rents.append(Rent(pool, share, stop_at, lane, max([*taken, *lanes]) + 1))
+    return rents

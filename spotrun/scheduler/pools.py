@@ -1,0 +1,108 @@
+"""Which offers fit a trial, how many trials each holds, what to bid, and which is cheapest."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from spotrun.cost.offers import InstanceType, Offer, extras_usd_h
+from spotrun.ledger import timing
+
+if TYPE_CHECKING:
+    from spotrun.spec.model import Fleet, TrialNeeds
+
+ASSUMED_DURATION_S = 600
+# The budget is reserved at the bid, so a high bid would tie up money that is never spent.
+_BID_MARGIN = 1.25
+_ROUNDING = 1e-9
+
+
+@dataclass(frozen=True)
+class Pool:
+    """One instance type in one zone."""
+
+    offer: Offer
+    market: str
+    slots: list[list[int]]  # the GPUs of each trial that can run at once
+    bid_usd_h: float
+    disk_gb: int
+
+    @property
+    def name(self) -> str:
+        return f"{self.offer.type.name} in {self.offer.zone or self.offer.region}"
+
+    @property
+    def price_usd_h(self) -> float:
+        return self.offer.spot_usd_h if self.market == "spot" else self.offer.on_demand_usd_h
+
+    @property
+    def extras_usd_h(self) -> float:
+        return extras_usd_h(self.offer.region, self.disk_gb)
+
+
+@dataclass(frozen=True)
+class Workload:
+    trials: int
+    duration_s: float
+    max_instances: int
+
+    def instances(self, pool: Pool) -> int:
+        return min(self.max_instances, self._loads(pool))
+
+    def cost_usd(self, pool: Pool) -> float:
+        """Counts booting, and slots that the last trials leave empty."""
+        seconds = self._loads(pool) * self.duration_s + self.instances(pool) * timing.BOOT_S
+        return (pool.price_usd_h + pool.extras_usd_h) * seconds / 3600
+
+    def seconds(self, pool: Pool) -> float:
+        return timing.BOOT_S + math.ceil(self._loads(pool) / self.instances(pool)) * self.duration_s
+
+    def ranked(self, pools: Iterable[Pool]) -> list[Pool]:
+        return sorted(pools, key=lambda pool: (self.cost_usd(pool), pool.name))
+
+    def _loads(self, pool: Pool) -> int:
+        return math.ceil(self.trials / len(pool.slots))
+
+
+def slots(kind: InstanceType, needs: TrialNeeds) -> list[list[int]]:
+    """The GPUs of each trial that fits on this type at once. Empty if none does."""
+    cpus = needs.cpus or max(1, 2 * int(needs.gpus))
+    most = _times(kind.vcpus, cpus)
+    if needs.memory:
+        most = min(most, _times(kind.memory_gb, needs.memory))
+    if not needs.gpus:
+        return [] if kind.gpus else [[] for _ in range(most)]
+    on_one_gpu = _times(1, min(1, needs.gpus))
+    if needs.gpu_memory:
+        on_one_gpu = min(on_one_gpu, _times(kind.gpu_memory_gb, needs.gpu_memory))
+    width = math.ceil(needs.gpus)
+    groups = [list(range(first, first + width)) for first in range(0, kind.gpus - width + 1, width)]
+    # Round by round, so that a half-full instance uses every GPU.
+    return (groups * min(on_one_gpu, most))[:most]
+
+
+def make_pools(
+    offers: Iterable[Offer], needs: TrialNeeds, fleet: Fleet, disk_gb: int
+) -> list[Pool]:
+    """The offers that fit the trial and are within `max_price`."""
+    highest = fleet.max_price or math.inf
+    pools = (
+        Pool(
+            offer, fleet.market, slots(offer.type, needs), min(highest, _bid(offer, fleet)), disk_gb
+        )
+        for offer in offers
+    )
+    return [pool for pool in pools if pool.slots and pool.price_usd_h <= highest]
+
+
+def _bid(offer: Offer, fleet: Fleet) -> float:
+    if fleet.market != "spot":
+        return offer.on_demand_usd_h
+    padded = round(min(offer.spot_usd_h * _BID_MARGIN, offer.on_demand_usd_h), 4)
+    return max(offer.spot_usd_h, padded)
+
+
+def _times(whole: float, part: float) -> int:
+    return int(whole / part + _ROUNDING)

@@ -1,0 +1,1 @@
+"""Packing the code and the agent, and sending them over SSH."""

@@ -1,0 +1,76 @@
+"""Packs the user's code, and the agent with the parts of boto3 that it needs."""
+
+import importlib.util
+import io
+import os
+import stat
+import tarfile
+from collections.abc import Iterator
+from pathlib import Path
+
+from spotrun.ship.selection import Selection, unreadable
+
+_OWN_PARTS = ["__init__.py", "errors.py", "command.py", "agent", "ledger"]
+_LIBRARIES = ["boto3", "botocore", "s3transfer", "jmespath", "dateutil", "urllib3", "six"]
+_SERVICES = {"s3", "sts"}
+_ENTRY_POINT = b"from spotrun.agent.__main__ import main\n\nmain()\n"
+_COMPRESSION = 3
+
+
+def pack_code(selection: Selection, archive: Path) -> None:
+    with _create(archive) as tar:
+        for path in selection.sizes:
+            try:
+                _add(tar, selection.root / path, path)
+            except OSError as error:
+                raise unreadable(error) from error
+
+
+def pack_agent(archive: Path) -> None:
+    """A folder `agent` that any Python from 3.10 can run, with nothing installed."""
+    package = Path(__file__).parents[1]
+    sources = [(package / part, package.parent) for part in _OWN_PARTS]
+    for name in _LIBRARIES:
+        # `six` is there only for an older dateutil.
+        if (found := importlib.util.find_spec(name)) and found.origin:
+            origin = Path(found.origin)
+            source = origin.parent if found.submodule_search_locations else origin
+            sources.append((source, source.parent))
+    with _create(archive) as tar:
+        add_bytes(tar, "agent/__main__.py", _ENTRY_POINT)
+        for source, base in sources:
+            for file in _needed_files(source):
+                _add(tar, file.resolve(), f"agent/{file.relative_to(base).as_posix()}")
+
+
+def add_bytes(tar: tarfile.TarFile, name: str, content: bytes) -> None:
+    entry = tarfile.TarInfo(name)
+    entry.size = len(content)
+    tar.addfile(entry, io.BytesIO(content))
+
+
+def _create(archive: Path) -> tarfile.TarFile:
+    return tarfile.open(archive, "w:gz", compresslevel=_COMPRESSION, format=tarfile.GNU_FORMAT)
+
+
+def _add(tar: tarfile.TarFile, file: Path, name: str) -> None:
+    # Filled in by hand: tarfile's own way looks up each file's owner, which is slow and private.
+    status = file.lstat()
+    entry = tarfile.TarInfo(name)
+    entry.mode, entry.mtime = stat.S_IMODE(status.st_mode), int(status.st_mtime)
+    if stat.S_ISLNK(status.st_mode):
+        entry.type, entry.linkname = tarfile.SYMTYPE, os.readlink(file)
+        tar.addfile(entry)
+    else:
+        entry.size = status.st_size
+        with file.open("rb") as content:
+            tar.addfile(entry, content)
+
+
+def _needed_files(source: Path) -> Iterator[Path]:
+    if source.is_file():
+        yield source
+    for parent, folders, files in os.walk(source):
+        is_data = Path(parent) == source / "data"
+        folders[:] = [f for f in folders if f != "__pycache__" and (f in _SERVICES or not is_data)]
+        yield from (Path(parent, name) for name in files if name != "examples-1.json")

@@ -1,0 +1,179 @@
+"""Which files of the working folder are shipped."""
+
+import os
+import stat
+import subprocess
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from pathspec import GitIgnoreSpec
+
+from spotrun.errors import InputError
+
+IGNORE_FILE = ".spotrunignore"
+_SECRETS = GitIgnoreSpec.from_lines(
+    [".env", ".env.*", "!.env.example", "!.env.sample", "!.env.template", ".envrc"]
+)
+_VENV_MARKS = ("pyvenv.cfg", "conda-meta")
+
+
+@dataclass(frozen=True)
+class Selection:
+    root: Path
+    sizes: dict[str, int]  # by path, relative to the root
+    left_out: list[str]  # virtual environments and .env files
+    git_commit: str | None
+    git_dirty: bool
+
+    @property
+    def total_bytes(self) -> int:
+        return sum(self.sizes.values())
+
+    def links_to_outside(self) -> list[str]:
+        links = (path for path in self.sizes if os.path.islink(self.root / path))
+        return [
+            path
+            for path in links
+            if os.path.isabs(target := os.readlink(self.root / path))
+            or os.path.normpath(os.path.join(os.path.dirname(path), target)).startswith("..")
+        ]
+
+    def largest(self, count: int) -> list[tuple[str, int]]:
+        """The largest entries, each followed down while one thing inside makes up most of it."""
+        totals: Counter[str] = Counter()
+        for path, size in self.sizes.items():
+            parts = path.split("/")
+            for depth in range(1, len(parts) + 1):
+                totals["/".join(parts[:depth])] += size
+        largest = []
+        for top, size in [each for each in totals.most_common() if "/" not in each[0]][:count]:
+            inner = [each for each in totals if each.startswith(f"{top}/")]
+            bulk = max([top, *(each for each in inner if totals[each] > 0.9 * size)], key=len)
+            largest.append((bulk if bulk in self.sizes else f"{bulk}/", totals[bulk]))
+        return largest
+
+
+def select_files(root: Path) -> Selection:
+    try:
+        return _Selector(root).select()
+    except OSError as error:
+        raise unreadable(error) from error
+
+
+def unreadable(error: OSError) -> InputError:
+    return InputError(
+        f"Cannot ship {error.filename}: {error.strerror}. Fix that, or list it in {IGNORE_FILE}."
+    )
+
+
+class _Selector:
+    def __init__(self, root: Path) -> None:
+        self._root = root
+        self._own_rules = _read_rules(root / IGNORE_FILE)
+        lines = _read_lines(root / IGNORE_FILE)
+        self._asked_for = {Path(line[1:].strip()).name for line in lines if line.startswith("!")}
+        self._left_out: set[str] = set()
+        self._venvs: dict[str, bool] = {}
+
+    def select(self) -> Selection:
+        root = self._root
+        in_git = _is_in_git(root)
+        sizes = {}
+        for path in sorted(set(self._git_paths("") if in_git else self._walk("", []))):
+            if not self._is_wanted(path):
+                continue
+            try:
+                status = os.lstat(root / path)
+            except (FileNotFoundError, NotADirectoryError):
+                continue  # tracked, but deleted
+            if stat.S_ISREG(status.st_mode) or stat.S_ISLNK(status.st_mode):
+                sizes[path] = status.st_size
+        commit = in_git and _git(root, "rev-parse", "--verify", "--quiet", "HEAD")
+        dirty = in_git and bool(_git(root, "status", "--porcelain", "."))
+        return Selection(root, sizes, sorted(self._left_out), (commit or "").strip() or None, dirty)
+
+    def _git_paths(self, folder: str) -> Iterator[str]:
+        command = ["ls-files", "-z", "--cached", "--others", "--exclude-standard"]
+        listing = _git(self._root / folder, *command)
+        if listing is None:
+            raise InputError(f"git cannot list {self._root / folder}. See what `git status` says.")
+        for name in filter(None, listing.split("\0")):
+            path = folder + name.rstrip("/")
+            full = self._root / path
+            # git lists a submodule, or a repository inside this one, as a single entry.
+            if os.path.isdir(full) and not full.is_symlink():
+                if (full / ".git").exists():
+                    yield from self._git_paths(f"{path}/")
+                elif not any(full.iterdir()) and self._is_wanted(f"{path}/"):
+                    raise InputError(
+                        f"The submodule {path} is empty. Run `git submodule update --init "
+                        f"--recursive`, or list it in {IGNORE_FILE}."
+                    )
+            else:
+                yield path
+
+    def _walk(self, folder: str, rules: list[tuple[str, GitIgnoreSpec]]) -> Iterator[str]:
+        rules = [(folder, _read_rules(self._root / folder / ".gitignore")), *rules]
+        for entry in list(os.scandir(self._root / folder)):
+            is_folder = entry.is_dir(follow_symlinks=False)
+            path = folder + entry.name + ("/" if is_folder else "")
+            verdicts = (spec.check_file(path.removeprefix(base)).include for base, spec in rules)
+            if entry.name == ".git" or next((v for v in verdicts if v is not None), False):
+                continue
+            if not is_folder:
+                yield path
+            elif self._is_wanted(path):
+                yield from self._walk(path, rules)
+
+    def _is_wanted(self, path: str) -> bool:
+        if self._own_rules.match_file(path):
+            return False
+        folders = [path[: at + 1] for at, letter in enumerate(path) if letter == "/"]
+        unwanted = next(filter(self._is_venv, folders), None)
+        if not unwanted and ".env" in path and _SECRETS.match_file(path):
+            unwanted = path
+        # Only a `!` line that names it brings it back: `!src/` is not meant for `src/.env`.
+        if not unwanted or Path(unwanted).name in self._asked_for:
+            return True
+        self._left_out.add(unwanted)
+        return False
+
+    def _is_venv(self, folder: str) -> bool:
+        if folder not in self._venvs:
+            self._venvs[folder] = any(os.path.exists(self._root / folder / m) for m in _VENV_MARKS)
+        return self._venvs[folder]
+
+
+def _read_lines(file: Path) -> list[str]:
+    return file.read_text("utf-8-sig", errors="replace").splitlines() if file.is_file() else []
+
+
+def _read_rules(file: Path) -> GitIgnoreSpec:
+    try:
+        return GitIgnoreSpec.from_lines(_read_lines(file))
+    except ValueError as error:
+        raise InputError(f"{file}: {error}. Correct that line.") from error
+
+
+def _is_in_git(root: Path) -> bool:
+    if not any((folder / ".git").exists() for folder in [root, *root.parents]):
+        return False
+    if _git(root, "rev-parse", "--git-dir") is None:
+        # Walking instead would ship what the repository's outer rules keep private.
+        raise InputError(
+            f"{root} is in a git repository that git cannot read. Install git, or see what "
+            "`git status` says there."
+        )
+    # A folder that its repository ignores is no part of it.
+    return _git(root, "check-ignore", "--quiet", ".") is None or (root / ".git").exists()
+
+
+def _git(folder: Path, *arguments: str) -> str | None:
+    """What git printed, or None if it failed."""
+    try:
+        done = subprocess.run(["git", *arguments], cwd=folder, capture_output=True)
+    except FileNotFoundError:
+        return None
+    return os.fsdecode(done.stdout) if done.returncode == 0 else None

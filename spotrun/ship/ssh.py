@@ -1,0 +1,119 @@
+"""Sends the agent and the code to an instance, as one archive over one pinned connection."""
+
+import base64
+import logging
+import shlex
+import socket
+import tarfile
+import threading
+import time
+from contextlib import closing, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import paramiko
+
+from spotrun.agent.assignment import ASSIGNMENT_FILE, CODE_FOLDER, LOG_FILE, Assignment
+from spotrun.ledger.records import dump
+from spotrun.resources import template
+from spotrun.ship.archives import add_bytes
+from spotrun.ship.keys import KeyPair
+
+_CONNECT_S = 10
+_STALL_S = 120
+_BLOCK_BYTES = 2**16
+
+# A booting instance drops connections, and paramiko would print a traceback for each.
+logging.getLogger("paramiko").addHandler(logging.NullHandler())
+
+
+class ShippingFailed(Exception):
+    pass
+
+
+class _NotReady(Exception):
+    pass
+
+
+@dataclass(frozen=True)
+class Host:
+    address: str
+    port: int
+    user: str
+    public_key: str
+
+
+@dataclass(frozen=True)
+class Cargo:
+    agent: Path
+    code: Path
+    client_key: KeyPair
+
+
+def ship(
+    host: Host, cargo: Cargo, assignment: Assignment, patience_s: float, abandoned: threading.Event
+) -> None:
+    """Returns once the agent is started. Until `patience_s` is up, a failure means "booting"."""
+    give_up_at = time.monotonic() + patience_s
+    delay = 0.1
+    while True:
+        try:
+            with closing(_connect(host, cargo.client_key)) as transport:
+                return _deliver(transport, cargo, assignment)
+        except (OSError, EOFError, paramiko.SSHException, _NotReady) as error:
+            if time.monotonic() >= give_up_at or abandoned.wait(delay):
+                raise ShippingFailed(f"SSH to {host.address} failed: {error}") from error
+        delay = min(delay * 2, 3)
+
+
+def _connect(host: Host, client_key: KeyPair) -> paramiko.Transport:
+    pinned = paramiko.Ed25519Key(data=base64.b64decode(host.public_key.split()[1]))
+    transport = paramiko.Transport(socket.create_connection((host.address, host.port), _CONNECT_S))
+    try:
+        # Checks the host's key before it authenticates.
+        transport.connect(hostkey=pinned, username=host.user, pkey=client_key.signer())
+    except BaseException:
+        transport.close()
+        raise
+    return transport
+
+
+def _deliver(transport: paramiko.Transport, cargo: Cargo, assignment: Assignment) -> None:
+    # An instance that could not end itself gets no work, and so the scheduler ends it.
+    if _finish(_start(transport, 'test -e "$HOME/.spotrun-watchdog"'))[0] != 0:
+        raise _NotReady("the instance's watchdog has not started")
+    channel = _start(
+        transport, template("start-agent.sh", code_folder=CODE_FOLDER, log_file=LOG_FILE)
+    )
+    try:
+        with (
+            channel.makefile("wb") as stream,
+            tarfile.open(fileobj=stream, mode="w|", bufsize=_BLOCK_BYTES) as tar,
+        ):
+            add_bytes(tar, ASSIGNMENT_FILE, dump(assignment))
+            tar.add(cargo.agent, "agent.tar.gz")
+            tar.add(cargo.code, "code.tar.gz")
+    except OSError:
+        if not channel.exit_status_ready():
+            raise  # otherwise the far end gave up, and its own words say more
+    status, said = _finish(channel)
+    if status == -1:
+        raise _NotReady("the connection dropped")
+    if status != 0:
+        raise ShippingFailed(f"the agent did not start: {said[-2000:].strip()}")
+
+
+def _start(transport: paramiko.Transport, script: str) -> paramiko.Channel:
+    channel = transport.open_session(timeout=_CONNECT_S)
+    channel.settimeout(_STALL_S)
+    channel.set_combine_stderr(True)
+    channel.exec_command(f"sh -c {shlex.quote(script)}")
+    return channel
+
+
+def _finish(channel: paramiko.Channel) -> tuple[int, str]:
+    with suppress(OSError):
+        channel.shutdown_write()
+    said = channel.makefile("rb").read().decode(errors="replace")
+    channel.status_event.wait(_STALL_S)
+    return channel.exit_status, said

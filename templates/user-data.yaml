@@ -1,0 +1,33 @@
+#cloud-config
+ssh_deletekeys: true
+ssh_keys:
+  ed25519_private: {{host_private_key}}
+  ed25519_public: {{host_public_key}}
+ssh_authorized_keys:
+  - {{client_public_key}}
+write_files:
+  - path: /etc/spotrun/watchdog.sh
+    permissions: "0755"
+    content: {{watchdog}}
+  - path: /etc/systemd/system/spotrun-watchdog.service
+    content: |
+      [Unit]
+      Description=Power off when spotrun has no work or no budget left
+      FailureAction=poweroff-force
+      StartLimitIntervalSec=0
+      [Service]
+      Type=oneshot
+      ExecStart=/bin/sh /etc/spotrun/watchdog.sh /home/{{user}} {{stop_at}} {{silence_minutes}}
+  - path: /etc/systemd/system/spotrun-watchdog.timer
+    content: |
+      [Timer]
+      OnActiveSec=1
+      OnUnitActiveSec=5
+      AccuracySec=1
+      [Install]
+      WantedBy=timers.target
+runcmd:
+  - [systemctl, daemon-reload]
+  - [systemctl, enable, --now, spotrun-watchdog.timer]
+  # Or logind would delete the data loaders' shared memory once SSH logs out.
+  - [loginctl, enable-linger, {{user}}]
