@@ -51,6 +51,8 @@ class Worker:
         outcome: Phase = "done"
         try:
             self._enter("setup")
+            # Before the stop is read: a stopping scheduler ends unheard-of instances at once.
+            patiently(self._journal.flush)
             env = shared_environment(self._folder, self._job.env)
             if self._set_up(env):
                 self._enter("working")

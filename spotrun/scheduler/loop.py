@@ -3,7 +3,7 @@
 import secrets
 import time
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from spotrun.aws.cloud import Cloud
 from spotrun.aws.instances import Sighting, sight_instances, terminate_instance
@@ -97,14 +97,14 @@ class Scheduler:
             self._stop(Stop(self._now(), "paused", "Interrupted."))
         self._observe()
         actions = decide(self._snapshot(), self._now())
-        if self._launcher and any(not isinstance(action, Terminate) for action in actions):
+        endings = [action for action in actions if isinstance(action, Terminate)]
+        self._act(endings)
+        if self._launcher and len(endings) < len(actions):
             # Look harder before spending or giving up: the journals lag the claims.
-            self._act([action for action in actions if isinstance(action, Terminate)])
             self._ledger.read_claims()
             self._launcher.refresh()
             actions = decide(self._snapshot(), self._now())
-            actions = [action for action in actions if not isinstance(action, Terminate)]
-        self._act(actions)
+            self._act([action for action in actions if not isinstance(action, Terminate)])
         snapshot = self._snapshot()
         over = (
             not snapshot.live and not snapshot.running and (snapshot.stop or not snapshot.pending)
@@ -117,8 +117,8 @@ class Scheduler:
         self._regions |= {rental.launch.region for rental in self._history.rentals()}
         # EC2 first, so that an ended instance's last words are read before it is judged.
         seen = sight_instances(self._cloud, self._ledger.manifest.id, self._regions)
-        self._ledger.read_journals()
         self._ledger.read_stop()
+        self._ledger.read_journals()
         now = self._now()
         watching = now - self._looked_at < 2 * _SLOWEST_POLL_S
         self._looked_at = now
@@ -165,7 +165,7 @@ class Scheduler:
             hurry=self._interrupts.count > 1,
         )
 
-    def _act(self, actions: list[Action]) -> None:
+    def _act(self, actions: Sequence[Action]) -> None:
         for action in actions:
             self._acted_at = time.monotonic()
             match action:

@@ -1,0 +1,136 @@
+import json
+import os
+import shlex
+import subprocess
+import sys
+import textwrap
+import time
+from pathlib import Path
+
+import boto3
+
+from spotrun.ledger.history import Rental
+from spotrun.ledger.records import AgentPhase, Ended, Launch, Started
+
+ROOT = Path(__file__).parents[1]
+SPOTRUN = [sys.executable, "-m", "spotrun"]
+
+
+def cli(*arguments, status=0, **options):
+    done = subprocess.run(
+        [*SPOTRUN, *map(str, arguments)],
+        capture_output=True,
+        text=True,
+        timeout=180,
+        stdin=subprocess.DEVNULL,
+        **options,
+    )
+    assert done.returncode == status, done.stdout + done.stderr
+    assert "Traceback" not in done.stderr, done.stderr
+    return done
+
+
+def cli_json(*arguments, **options):
+    def refuse(constant):
+        raise AssertionError(f"{constant} is not JSON")
+
+    return json.loads(cli(*arguments, "--json", **options).stdout, parse_constant=refuse)
+
+
+def exported(env=None):
+    """What `eval "$(spotrun sandbox env)"` would set."""
+    lines = map(shlex.split, cli("sandbox", "env", env=env).stdout.splitlines())
+    return dict(words[1].split("=", 1) for words in lines if words[0] == "export")
+
+
+def write(folder, files):
+    for name, text in files.items():
+        file = folder / name
+        file.parent.mkdir(parents=True, exist_ok=True)
+        file.write_text(textwrap.dedent(text).lstrip("\n"))
+    return folder
+
+
+def project(folder, spec, **scripts):
+    """Writes a spec and Python scripts, and returns the spec's path."""
+    write(folder, {"sweep.yaml": spec} | {f"{name}.py": text for name, text in scripts.items()})
+    return folder / "sweep.yaml"
+
+
+def git(folder, *arguments):
+    settings = ["user.name=Test", "user.email=test@example.invalid", "protocol.file.allow=always"]
+    flags = [word for setting in settings for word in ("-c", setting)]
+    done = subprocess.run(["git", *flags, *arguments], cwd=folder, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    return done.stdout.strip()
+
+
+def commit_all(folder):
+    git(folder, "init", "-q")
+    git(folder, "add", "-A")
+    git(folder, "commit", "-qm", "All")
+    return git(folder, "rev-parse", "HEAD")
+
+
+def wait_for(condition, seconds=90):
+    give_up_at = time.monotonic() + seconds
+    while not (outcome := condition()):
+        assert time.monotonic() < give_up_at, "the condition never held"
+        time.sleep(0.1)
+    return outcome
+
+
+def is_running(pid):
+    try:
+        return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0] != "Z"
+    except OSError:
+        return False
+
+
+def ec2_instances(sweep_id, region="us-east-1"):
+    assert "127.0.0.1" in os.environ["AWS_ENDPOINT_URL"]
+    found = (
+        boto3.Session()
+        .client("ec2", region)
+        .describe_instances(Filters=[{"Name": "tag:spotrun:sweep", "Values": [sweep_id]}])
+    )
+    return [instance for each in found["Reservations"] for instance in each["Instances"]]
+
+
+def all_terminated(sweep_id):
+    return {each["State"]["Name"] for each in ec2_instances(sweep_id)} == {"terminated"}
+
+
+def make_launch(name="a", **changes):
+    usual = {
+        "rental": name,
+        "at": 0,
+        "instance_type": "g4dn.xlarge",
+        "region": "us-east-1",
+        "zone": "us-east-1a",
+        "zone_id": "use1-az1",
+        "market": "spot",
+        "image_id": "ami-1",
+        "slots": 4,
+        "lane": 0,
+        "price_usd_h": 0.2,
+        "bid_usd_h": 0.25,
+        "on_demand_usd_h": 0.5,
+        "disk_gb": 100,
+        "extras_usd_h": 0.0,
+        "reserved_usd": 1.0,
+        "stop_at": 10_000,
+        "host_key": "",
+    }
+    return Launch(**usual | changes)
+
+
+def make_rental(name="a", phase=None, heard_at=None, ended_at=None, **changes):
+    launch = make_launch(name, **changes)
+    return Rental(
+        launch,
+        Started(name, f"i-{name}", launch.at),
+        None if ended_at is None else Ended(name, ended_at, "", True),
+        AgentPhase(name, heard_at or 0, phase) if phase else None,
+        heard_at,
+    )

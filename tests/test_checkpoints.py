@@ -1,0 +1,87 @@
+"""Saving while a trial runs."""
+
+import os
+
+import pytest
+
+from spotrun.agent.checkpoints import Checkpoints
+from spotrun.agent.workspace import Code, Workspace, files_in
+from spotrun.aws.account import ensure_bucket
+from spotrun.aws.cloud import Cloud
+from spotrun.ledger.records import Claim
+
+
+@pytest.fixture
+def store(sandbox, tmp_path):
+    return ensure_bucket(Cloud(), "us-east-1").under(f"{tmp_path.name}/")
+
+
+@pytest.fixture
+def attempt(store, tmp_path):
+    (tmp_path / "code").mkdir()
+
+    def start(number):
+        space = Workspace(Code(tmp_path / "code"), tmp_path / "scratch", str(number))
+        space.create()
+        checkpoints = Checkpoints(store, Claim("0001", number, "a", 0), space, [])
+        checkpoints.restore()
+        return space, checkpoints
+
+    return start
+
+
+def settled(file, text):
+    file.write_text(text)
+    os.utime(file, (file.stat().st_mtime - 10,) * 2)
+
+
+def contents(folder):
+    return {name: file.read_text() for name, file in files_in(folder).items()}
+
+
+def test_a_checkpoint_being_written_is_not_published(attempt):
+    space, checkpoints = attempt(1)
+    file = space.checkpoint / "state"
+    settled(file, "whole")
+    assert checkpoints.save_running(set)
+
+    file.write_text("too fresh")
+    assert not checkpoints.save_running(set)
+    settled(file, "still open")
+    assert not checkpoints.save_running(lambda: {file.resolve()})
+    assert not checkpoints.save_running(lambda: settled(file, "changed meanwhile") or set())
+    assert contents(attempt(2)[0].checkpoint) == {"state": "whole"}
+
+
+def test_unchanged_files_go_up_once_and_two_checkpoints_are_kept(attempt, store):
+    space, checkpoints = attempt(1)
+    settled(space.checkpoint / "frozen", "same")
+    for step in "1234":
+        settled(space.checkpoint / "state", step)
+        assert checkpoints.save_running(set)
+    stored = [entry.key.split("/", 3)[3] for entry in store.entries("")]
+    assert stored == [
+        "0001-000001/checkpoint/frozen",
+        "0001-000001/metrics.jsonl",
+        "0001-000003/checkpoint/state",
+        "0001-000004/checkpoint/state",
+        "0001-000003.json",
+        "0001-000004.json",
+    ]
+    assert contents(attempt(2)[0].checkpoint) == {"frozen": "same", "state": "4"}
+
+
+def test_an_output_being_written_keeps_its_last_whole_copy(attempt):
+    space, checkpoints = attempt(1)
+    best = space.output / "best.pt"
+    settled(best, "whole")
+    settled(space.checkpoint / "state", "1")
+    assert checkpoints.save_running(set)
+    settled(best, "ha")
+    settled(space.checkpoint / "state", "2")
+    space.metrics.write_text('{"a": 1}\n{"a"')
+    assert checkpoints.save_running(lambda: {best.resolve(), space.metrics.resolve()})
+    restored = attempt(2)[0]
+    assert contents(restored.output) == {"best.pt": "whole"}
+    assert contents(restored.checkpoint) == {"state": "2"}
+    assert restored.metrics.read_text() == '{"a": 1}\n'

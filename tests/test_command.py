@@ -1,0 +1,63 @@
+import subprocess
+
+import pytest
+from hypothesis import example, given, settings
+from hypothesis import strategies as st
+
+from spotrun import InputError, command
+
+SHOW = r"printf '%s\0'"
+
+
+def received(line, params):
+    printed = subprocess.run(command.argv(line, params), capture_output=True, check=True).stdout
+    return printed.decode().split("\0")[:-1]
+
+
+@settings(max_examples=60)
+@given(st.text(" \t\n'\"\\$`(){};&|*?#~!aé", max_size=12))
+@example("$(echo ran)")
+@example("'; echo ran; '")
+@example("${x}")
+def test_a_value_is_one_argument_and_is_never_run(value):
+    line = SHOW + """ ${x} "a ${x}" 'b ${x}' --c=${x} "$(printf %s. ${x})" """
+    wanted = [value, f"a {value}", f"b {value}", f"--c={value}", f"{value}."]
+    assert received(line, {"x": value}) == wanted
+
+
+def test_what_plan_shows_runs_the_same():
+    line, params = SHOW + """ ${x} "${x}" '${x}' """, {"x": 'it\'s "$5" `x`'}
+    shown = subprocess.run(["bash", "-c", command.display(line, params)], capture_output=True)
+    assert shown.stdout.decode().split("\0")[:-1] == [params["x"]] * 3
+
+
+def test_args_writes_values_as_python_does():
+    params = {"a": 0.0, "b": True, "c": None, "d": [1, 2], "e": 1e-5}
+    wanted = ["--a=0.0", "--b=True", "--c=None", "--d=[1, 2]", "--e=1e-05"]
+    assert received(SHOW + " ${args}", params) == wanted
+    assert command.argv(["run", "${args}", "x${a}"], params) == ["run", *wanted, "x0.0"]
+
+
+def test_upper_case_names_are_the_shells(monkeypatch):
+    monkeypatch.setenv("MINE", "here")
+    line = SHOW + r" $MINE ${MINE} ${UNSET:-default} \${lr} '${now:%H}' ${N}"
+    assert received(line, {"N": 3}) == ["here", "here", "default", "${lr}", "${now:%H}", "3"]
+
+
+@pytest.mark.parametrize(
+    "before", ["# it's a comment\n", "cat >/dev/null <<END\nit's ${x}\nEND\n", "(: ')'); "]
+)
+def test_a_stray_quote_does_not_confuse_later_values(before):
+    assert received(before + SHOW + " ${x}", {"x": "a b"}) == ["a b"]
+
+
+def test_arithmetic_takes_only_integers():
+    assert received(SHOW + " $(( (${n} + 1) * 2 ))", {"n": 2}) == ["6"]
+    with pytest.raises(InputError, match="must be an integer"):
+        command.argv("echo $((${n}))", {"n": "a[$(echo ran)]"})
+
+
+@pytest.mark.parametrize("line", ["echo ${widht}", ["echo", "--w=${widht}"]])
+def test_an_unknown_name_suggests_the_nearest(line):
+    with pytest.raises(InputError, match="Did you mean `width`"):
+        command.argv(line, {"width": 1, "lr": 2})

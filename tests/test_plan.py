@@ -1,0 +1,94 @@
+import pytest
+from helpers import cli, cli_json, project
+
+import spotrun
+from spotrun.aws.catalog import instance_types
+from spotrun.scheduler.pools import slots
+from spotrun.spec.model import TrialNeeds
+
+
+def plan(tmp_path, trials, *overrides):
+    spec = project(tmp_path, f"command: echo ${{n}}\nparameters: {{n: {list(range(trials))}}}")
+    return spotrun.plan(spec, overrides=overrides)
+
+
+@pytest.mark.parametrize(
+    ("name", "needs", "wanted"),
+    [
+        ("g4dn.xlarge", {}, [[0]]),
+        ("g4dn.xlarge", {"gpus": 0.25}, [[0]] * 4),
+        ("g4dn.xlarge", {"gpus": 0.1}, [[0]] * 4),  # four vCPUs
+        ("g4dn.4xlarge", {"gpus": 0.1}, [[0]] * 10),
+        ("g4dn.xlarge", {"gpus": 0.4}, [[0]] * 2),
+        ("g4dn.xlarge", {"gpus": 0.25, "gpu_memory": "6GB"}, [[0]] * 2),
+        ("g4dn.xlarge", {"gpus": 0.25, "memory": "8GB"}, [[0]] * 2),
+        ("g4dn.xlarge", {"gpu_memory": "24GB"}, []),
+        ("g5.xlarge", {"gpu_memory": "24GB"}, [[0]]),
+        ("g4dn.xlarge", {"gpus": 2}, []),
+        ("g4dn.12xlarge", {"gpus": 2}, [[0, 1], [2, 3]]),
+        ("g4dn.12xlarge", {"gpus": 3}, [[0, 1, 2]]),
+        ("g4dn.12xlarge", {"gpus": 0.5, "cpus": 8}, [[0], [1], [2], [3], [0], [1]]),
+        ("g4dn.xlarge", {"gpus": 0}, []),
+        ("c6i.large", {"gpus": 0}, [[], []]),
+        ("c6i.large", {}, []),
+    ],
+)
+def test_packing(name, needs, wanted):
+    assert slots(instance_types()[name], TrialNeeds(**needs)) == wanted
+
+
+def test_plan_needs_no_account_and_repeats_itself(tmp_path):
+    spec = project(tmp_path, "command: echo ${n}\nparameters: {n: [1, 2]}")
+    planned = cli_json("plan", spec)
+    assert planned == cli_json("plan", spec)
+    assert planned["trials"] == [
+        {"id": "0001", "params": {"n": 1}},
+        {"id": "0002", "params": {"n": 2}},
+    ]
+    assert (planned["trial_count"], planned["budget_usd"]) == (2, 10)
+    best = planned["pools"][0]
+    assert (best["instance_type"], best["region"], best["slots"]) == ("g4dn.xlarge", "us-east-1", 1)
+    assert best["spot_usd_h"] < best["bid_usd_h"] < best["on_demand_usd_h"]
+    assert "May 2026" in cli("plan", spec).stdout
+
+
+def test_a_large_instance_wins_only_when_the_trials_fill_it(tmp_path):
+    # Eight trials fit on the 2xlarge, for a third more than four on the xlarge.
+    assert plan(tmp_path, 4, "trial.gpus=0.125").pools[0].instance_type == "g4dn.xlarge"
+    assert plan(tmp_path, 64, "trial.gpus=0.125").pools[0].instance_type == "g4dn.2xlarge"
+
+
+@pytest.mark.parametrize(("trials", "instances"), [(1, 1), (4, 1), (5, 2), (100, 4)])
+def test_no_more_instances_than_the_trials_fill(tmp_path, trials, instances):
+    assert plan(tmp_path, trials, "trial.gpus=0.25").instances == instances
+
+
+def test_filters_and_the_highest_bid(tmp_path):
+    pools = plan(
+        tmp_path, 1, "fleet.gpu=l4", "fleet.max_price=0.4", "fleet.regions=[us-east-1, us-east-2]"
+    ).pools
+    assert {pool.gpu for pool in pools} == {"L4"}
+    assert {pool.region for pool in pools} == {"us-east-1", "us-east-2"}
+    assert all(pool.spot_usd_h <= pool.bid_usd_h <= 0.4 for pool in pools)
+
+
+def test_the_estimate_by_hand(tmp_path):
+    planned = plan(tmp_path, 8, "trial.duration=1h", "fleet.instance_types=g4dn.xlarge")
+    hourly = 0.235 + 0.005 + 100 * 0.08 / 730
+    assert planned.estimated_cost_usd == pytest.approx(hourly * (8 + 4 * 3 / 60))
+    assert planned.estimated_seconds == 2 * 3600 + 180
+
+
+def test_prices_are_by_zone_when_there_is_an_account(tmp_path, sandbox):
+    pools = [pool for pool in plan(tmp_path, 1).pools if pool.instance_type == "g4dn.xlarge"]
+    prices = [pool.spot_usd_h for pool in pools]
+    assert len({pool.zone for pool in pools}) == len(pools) > 1
+    assert prices == sorted(prices)
+    assert prices[0] < prices[-1]
+
+
+def test_an_unreachable_account_falls_back_to_the_table(tmp_path, sandbox, monkeypatch):
+    monkeypatch.setenv("AWS_ENDPOINT_URL", "http://127.0.0.1:1")
+    planned = plan(tmp_path, 1)
+    assert "May 2026" in planned.prices
+    assert "Current prices could not be read" in planned.notes[0]

@@ -1,0 +1,163 @@
+"""The policy on a virtual clock."""
+
+from dataclasses import replace
+
+import pytest
+from helpers import make_rental
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from spotrun.aws.catalog import offers_by_region
+from spotrun.aws.instances import Sighting
+from spotrun.ledger import timing
+from spotrun.ledger.history import Rental
+from spotrun.ledger.records import Ended, Refused, Stop
+from spotrun.scheduler.policy import Fail, Limits, Pause, Rent, Snapshot, Terminate, decide
+from spotrun.scheduler.pools import make_pools
+from spotrun.scheduler.refusals import Refusal
+from spotrun.scheduler.sightings import news
+from spotrun.spec.model import Fleet, TrialNeeds
+
+POOLS = make_pools(offers_by_region()["us-east-1"], TrialNeeds(gpus=0.25), Fleet(), 100)
+CHEAPEST = next(pool for pool in POOLS if pool.offer.type.name == "g4dn.xlarge")
+LIMITS = Limits(budget_usd=10, grace_s=30, max_instances=4)
+
+
+def actions(now=100, limits=LIMITS, **state):
+    return decide(Snapshot(limits, pools=POOLS, **state), now)
+
+
+def kinds(**state):
+    return [type(action) for action in actions(**state)]
+
+
+def test_free_slots_count_before_another_instance_is_rented():
+    working = [make_rental(phase="working", heard_at=90)]
+    assert kinds(pending=3, rentals=working, running={"a": 1}) == []
+    assert kinds(pending=4, rentals=working, running={"a": 1}) == [Rent]
+    assert kinds(pending=400, rentals=working, running={"a": 4}) == [Rent] * 3
+
+
+def test_a_replacement_takes_the_free_lane():
+    others = [make_rental(name, lane=lane) for name, lane in [("a", 0), ("b", 2), ("c", 3)]]
+    [rent] = actions(pending=100, rentals=others)
+    assert (rent.lane, rent.lanes) == (1, 4)
+
+
+@pytest.mark.parametrize(
+    ("rental", "state", "reason"),
+    [
+        (make_rental(phase="done", heard_at=90), {}, "its work is done"),
+        (make_rental(), {}, "no trial is left for it"),
+        (make_rental(phase="working", heard_at=1), {"now": 700}, "it has gone silent"),
+        (make_rental(phase="working", heard_at=99, stop_at=100), {}, "budget is spent"),
+        (make_rental(), {"stop": Stop(99, "cancelled", "")}, "the sweep is stopping"),
+    ],
+)
+def test_reasons_to_terminate(rental, state, reason):
+    [action] = actions(pending=0, rentals=[rental], **state)
+    assert isinstance(action, Terminate)
+    assert reason in action.reason
+
+
+def test_a_stop_leaves_trials_time_to_save():
+    state = {
+        "pending": 9,
+        "rentals": [make_rental(phase="working", heard_at=100)],
+        "stop": Stop(100, "paused", ""),
+    }
+    assert kinds(now=189, **state) == []
+    assert kinds(now=190, **state) == [Terminate]
+    assert kinds(now=101, hurry=True, **state) == [Terminate]
+
+
+def test_a_slow_upload_is_not_silence():
+    assert kinds(now=2000, pending=1, rentals=[make_rental()], shipping={"a"}) == []
+    assert kinds(now=2000, pending=1, rentals=[make_rental()]) == [Terminate]
+
+
+def test_a_pool_with_no_capacity_rests_and_is_tried_again():
+    refusals = [Refusal(CHEAPEST, 100, "capacity", "")]
+    assert actions(now=101, pending=1, refusals=refusals)[0].pool != CHEAPEST
+    assert actions(now=300, pending=1, refusals=refusals)[0].pool == CHEAPEST
+
+
+def test_no_capacity_anywhere_waits():
+    assert kinds(pending=1, refusals=[Refusal(pool, 100, "capacity", "") for pool in POOLS]) == []
+
+
+def test_a_quota_of_zero_fails_and_does_not_fall_back_on_dear_gpus():
+    assert actions(pending=9, refusals=[Refusal(CHEAPEST, 100, "quota", "quota")]) == [
+        Fail("quota")
+    ]
+
+
+def test_a_full_quota_runs_with_what_there_is():
+    refusals = [Refusal(CHEAPEST, 100, "quota", "")]
+    assert kinds(pending=99, refusals=refusals, rentals=[make_rental()]) == []
+    assert kinds(pending=99, refusals=refusals, rentals=[make_rental(ended_at=90)]) == []
+
+
+def test_broken_instances_are_replaced_a_bounded_number_of_times():
+    assert kinds(pending=1, broken=dict.fromkeys("ab", "why")) == [Rent]
+    assert kinds(pending=1, broken=dict.fromkeys("abc", "why")) == [Fail]
+
+
+def test_a_small_budget_buys_fewer_instances_and_not_shorter_ones():
+    limits = replace(LIMITS, budget_usd=0.8, duration_s=3600)
+    rents = actions(now=0, limits=limits, pending=100)
+    assert len(rents) == 2
+    assert all(rent.stop_at > 3600 + timing.BOOT_S for rent in rents)
+
+
+@settings(max_examples=40)
+@given(st.floats(0.05, 20), st.integers(1, 6), st.randoms(use_true_random=False))
+def test_endless_work_pauses_within_the_budget_at_the_highest_prices(budget, most, random):
+    limits = replace(LIMITS, budget_usd=budget, max_instances=most)
+    now, rentals, spent = 0.0, [], 0.0
+    ends = {}
+    while True:
+        live = [rental for rental in rentals if not rental.ended]
+        running = {rental.name: rental.launch.slots for rental in live}
+        decided = actions(now, limits, pending=10_000, rentals=rentals, running=running)
+        if decided and isinstance(decided[0], Pause):
+            break
+        for rent in (each for each in decided if isinstance(each, Rent)):
+            name, pool = str(len(rentals)), rent.pool
+            rates = {"bid_usd_h": pool.bid_usd_h, "extras_usd_h": pool.extras_usd_h}
+            rentals.append(
+                make_rental(name, at=now, reserved_usd=rent.reserved_usd, lane=rent.lane, **rates)
+            )
+            # It is reclaimed, or it runs until its watchdog has shut it down.
+            latest = rent.stop_at + timing.SHUTDOWN_S
+            ends[name] = random.choice([latest, random.uniform(now, latest)])
+            spent += sum(rates.values()) * max(60, ends[name] - now) / 3600
+        name = min(ends, key=ends.get)
+        now = ends.pop(name)
+        rentals[int(name)] = replace(rentals[int(name)], ended=Ended(name, now, "", True))
+    assert budget - 0.05 < spent * 1.03
+    assert spent <= budget
+
+
+def sighting(**changes):
+    return replace(Sighting("i-a", "us-east-1", "a", True, 0, None, "why", None, 22), **changes)
+
+
+def test_a_new_instance_may_be_invisible_for_a_while():
+    unanswered = Rental(make_rental().launch)
+    assert list(news([make_rental(), unanswered], [], 200, watching=True)) == []
+    assert list(news([unanswered], [], 400, watching=True)) == [Refused("a", "NeverAppeared")]
+
+
+@pytest.mark.parametrize(
+    ("seen", "watching", "at", "observed"),
+    [
+        ([sighting(ended_at=1200)], False, 1201, True),
+        ([sighting()], True, 5000, True),
+        ([sighting()], False, 1000 + 600 + 60, False),
+        ([], True, 1000 + 600 + 60, False),
+    ],
+)
+def test_an_end_that_nobody_saw_is_billed_to_the_watchdogs_limit(seen, watching, at, observed):
+    [ended] = news([make_rental(phase="working", heard_at=1000)], seen, 5000, watching=watching)
+    assert (ended.at, ended.observed) == (at, observed)

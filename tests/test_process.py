@@ -1,0 +1,68 @@
+import os
+import sys
+
+import pytest
+from helpers import is_running, wait_for, write
+
+from spotrun import command
+from spotrun.agent.process import UserProcess
+
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="needs /proc")
+
+TRAINER = """
+    import os, signal, sys
+    signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM, signal.SIGUSR1])
+    worker = os.fork()
+    if not worker:
+        signal.sigwait([signal.SIGUSR1])
+        os._exit(signal.SIGTERM in signal.sigpending())
+    print("ready", flush=True)
+    signal.sigwait([signal.SIGTERM])
+    os.kill(worker, signal.SIGUSR1)
+    print("saved; worker signalled:", bool(os.waitpid(worker, 0)[1]), flush=True)
+"""
+
+
+def start(line, folder):
+    output = bytearray()
+    argv = command.argv(line.replace("python", sys.executable), {})
+    process = UserProcess(argv, folder, dict(os.environ), output.extend)
+    wait_for(lambda: b"ready" in output)
+    return process, output
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "python x/train.py",
+        "exec python x/train.py",
+        "cd x && python train.py; echo next",
+        "python x/train.py | tee log",
+        "(cd x; python train.py)",
+        "sh run.sh",
+    ],
+)
+def test_sigterm_reaches_the_program_and_not_its_workers(tmp_path, line):
+    write(tmp_path, {"x/train.py": TRAINER, "run.sh": f"{sys.executable} x/train.py\n:"})
+    process, output = start(line, tmp_path)
+    assert process.ask_to_stop(grace_s=30)
+    process.kill()
+    assert output == b"ready\nsaved; worker signalled: False\n"
+    assert process.exit_status == 0
+
+
+def test_a_program_that_dies_of_sigterm_says_so_through_the_shell(tmp_path):
+    script = "import time; print('ready', flush=True); time.sleep(99)"
+    process, _ = start(f'cd . && python -c "{script}"', tmp_path)
+    assert process.ask_to_stop(grace_s=30)
+    process.kill()
+    assert process.exit_status == 143
+
+
+def test_after_the_grace_period_every_descendant_is_killed(tmp_path):
+    line = "trap '' TERM; setsid sleep 99 & echo $! ready; sleep 99"
+    process, output = start(line, tmp_path)
+    assert not process.ask_to_stop(grace_s=0.2)
+    process.kill()
+    wait_for(lambda: not is_running(int(output.split()[0])), seconds=10)
+    assert process.exit_status == 137

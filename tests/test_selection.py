@@ -1,0 +1,87 @@
+import os
+import tarfile
+
+import pytest
+from helpers import commit_all, git, project, write
+
+import spotrun
+from spotrun.ship.archives import pack_code
+from spotrun.ship.selection import select_files
+
+
+def shipped(folder):
+    return set(select_files(folder).sizes)
+
+
+def test_a_repository_ships_what_git_would(tmp_path):
+    library = write(tmp_path / "library", {"lib.py": "", ".gitignore": "*.tmp"})
+    commit_all(library)
+    repo = write(tmp_path / "repo", {"a.py": "", "forced.log": "", "deleted.py": ""})
+    git(repo, "init", "-q")
+    git(repo, "submodule", "add", str(library), "vendor")
+    commit = commit_all(repo)
+    write(repo, {".gitignore": "*.log", "new é.py": "", "x.log": "", "vendor/x.tmp": ""})
+    (repo / "deleted.py").unlink()
+    assert shipped(repo) == {
+        "a.py", "forced.log", "new é.py", ".gitignore", ".gitmodules",
+        "vendor/lib.py", "vendor/.gitignore",
+    }  # fmt: skip
+    assert (select_files(repo).git_commit, select_files(repo).git_dirty) == (commit, True)
+
+    git(repo, "submodule", "deinit", "--force", "vendor")
+    with pytest.raises(spotrun.InputError, match="git submodule update --init"):
+        select_files(repo)
+
+
+def test_a_subfolder_obeys_the_repositorys_rules_unless_they_ignore_it(tmp_path):
+    files = {".gitignore": "*.key\nscratch/", "sub/a.py": "", "sub/b.key": "", "scratch/c.py": ""}
+    commit_all(write(tmp_path, files))
+    assert shipped(tmp_path / "sub") == {"a.py"}
+    assert shipped(tmp_path / "scratch") == {"c.py"}
+
+
+def test_outside_a_repository_gitignore_still_holds(tmp_path):
+    rules = {".gitignore": "*.log\n/top\ncache/", "sub/.gitignore": "!keep.log\nlocal"}
+    kept = ["a.py", "local", "sub/top", "sub/keep.log"]
+    ignored = ["a.log", "top", "sub/cache/x", "sub/local", "sub/b.log"]
+    write(tmp_path, rules | dict.fromkeys(kept + ignored, ""))
+    assert shipped(tmp_path) == {*rules, *kept}
+
+
+@pytest.mark.parametrize("in_git", [False, True])
+def test_environments_and_secrets_stay_unless_named(tmp_path, in_git):
+    names = ["py/pyvenv.cfg", "py/lib/x.py", ".env", "src/.env.local", ".env.example", "big/x"]
+    write(tmp_path, dict.fromkeys(names, "") | {".spotrunignore": "big/\n!src/\n"})
+    spec = project(tmp_path, "command: echo")
+    if in_git:
+        commit_all(tmp_path)
+    assert shipped(tmp_path) == {"sweep.yaml", ".spotrunignore", ".env.example"}
+    assert any(".env, py/, src/.env.local" in note for note in spotrun.plan(spec).notes)
+    write(tmp_path, {".spotrunignore": "!.env\n"})
+    assert ".env" in shipped(tmp_path)
+    assert "src/.env.local" not in shipped(tmp_path)
+
+
+def test_modes_and_links_are_kept(tmp_path):
+    code = write(tmp_path / "code", {"bin/run.sh": "echo"})
+    (code / "bin/run.sh").chmod(0o750)
+    (code / "tools").symlink_to("bin")
+    (code / "data").symlink_to("../elsewhere")
+    os.mkfifo(code / "pipe")
+    selection = select_files(code)
+    pack_code(selection, tmp_path / "code.tar.gz")
+    with tarfile.open(tmp_path / "code.tar.gz") as tar:
+        assert tar.getnames() == ["bin/run.sh", "data", "tools"]
+        assert tar.getmember("bin/run.sh").mode == 0o750
+        assert tar.getmember("tools").linkname == "bin"
+    assert selection.links_to_outside() == ["data"]
+
+
+def test_too_much_is_refused_with_the_largest_paths(tmp_path):
+    spec = project(tmp_path, "command: echo")
+    for name, megabytes in {"runs/old/model.pt": 150, "data/a": 40, "data/b": 40}.items():
+        os.truncate(write(tmp_path, {name: ""}) / name, megabytes * 2**20)
+    with pytest.raises(spotrun.InputError, match=r"limit is 200.0 MB") as raised:
+        spotrun.plan(spec)
+    assert "150.0 MB  runs/old/model.pt\n    80.0 MB  data/" in str(raised.value)
+    assert spotrun.plan(spec, overrides=["max_code_size=1GB"]).code_files == 4
