@@ -1,0 +1,95 @@
+import json
+from dataclasses import replace
+
+import pytest
+from helpers import ROOT
+
+import spotrun
+from spotrun.aws.account import ensure_bucket
+from spotrun.aws.cloud import Cloud
+from spotrun.ledger import keys
+from spotrun.ledger.files import inside
+from spotrun.ledger.journal import Journal
+from spotrun.ledger.records import Claim, End
+from spotrun.ledger.sweep import Ledger
+
+RECORDED = json.loads((ROOT / "tests/fixtures/ledger-1.json").read_text())
+[SWEEP] = [keys.indexed_sweep(key) for key in RECORDED if key.startswith(keys.INDEX)]
+
+
+def restore(bucket):
+    for key, text in RECORDED.items():
+        bucket.write(key, text.encode())
+    return bucket
+
+
+@pytest.fixture
+def bucket(sandbox, tmp_path):
+    """A private copy of the recorded ledger."""
+    return restore(ensure_bucket(Cloud(), "us-east-1").under(f"{tmp_path.name}/"))
+
+
+def includes(whole, part):
+    """Later releases may add keys."""
+    if isinstance(part, dict):
+        return all(includes(whole[key], part[key]) for key in part)
+    if isinstance(part, list):
+        return len(whole) == len(part) and all(map(includes, whole, part))
+    return whole == (pytest.approx(part) if isinstance(part, float) else part)
+
+
+def test_a_recorded_sweep_of_format_1_opens_whole(sandbox, tmp_path):
+    restore(ensure_bucket(Cloud(), "us-east-1"))
+    sweep = spotrun.status(SWEEP)
+    assert includes(sweep.to_json(), json.loads(RECORDED[f"sweeps/{SWEEP}/results.json"]))
+    assert [trial.state for trial in sweep.trials] == ["succeeded", "succeeded", "failed"]
+    [folder] = spotrun.pull(SWEEP, to=tmp_path, best=1, checkpoints=True)
+    assert folder.name == "0002"
+    assert "attempt 2" in (folder / "log.txt").read_text()
+    assert (folder / "output/model.txt").read_text() == "model\n"
+    assert (folder / "checkpoint/state").read_text() == "state\n"
+
+
+def test_a_newer_format_is_refused(bucket):
+    key = f"sweeps/{SWEEP}/sweep.json"
+    bucket.write(key, json.dumps(json.loads(RECORDED[key]) | {"format": 2}).encode())
+    with pytest.raises(spotrun.CloudError, match="Upgrade spotrun"):
+        Ledger(bucket, SWEEP)
+
+
+def test_claims_alone_tell_what_the_journals_do(bucket):
+    from_journals, from_claims = Ledger(bucket, SWEEP), Ledger(bucket, SWEEP)
+    from_journals.read_journals()
+    from_claims.read_claims()
+    for trial in ("0001", "0002", "0003"):
+        assert from_claims.history.attempts(trial) == from_journals.history.attempts(trial) != []
+
+
+def test_the_first_claim_and_the_first_end_stand(bucket):
+    ledger = Ledger(bucket, SWEEP)
+    mine, end = Claim("0003", 3, "a", 1.5), End("0003", 3, "a", 1.5, 2, "lost")
+    assert ledger.claim(mine) == mine
+    assert ledger.claim(mine) == mine  # a resent request
+    assert ledger.claim(replace(mine, rental="b")) == mine
+    assert ledger.end(end) == ledger.end(replace(end, reason="succeeded")) == end
+
+
+def test_a_journal_rolls_over_and_is_read_incrementally(bucket):
+    ledger = Ledger(bucket, SWEEP)
+    journal = Journal(ledger.store, "writer")
+    written = 0
+    for count in (1, 99, 0, 150):
+        for _ in range(count):
+            written += 1
+            journal.append(Claim("many", written, "writer", 0))
+        journal.flush({"many": {"seen": written}})
+        assert not journal.due
+        ledger.read_journals()
+        assert len(ledger.history.attempts("many")) == written
+        assert ledger.history.progress["writer"] == {"many": {"seen": written}}
+    assert len(list(ledger.store.entries("journals/writer/"))) == 3
+
+
+@pytest.mark.parametrize("name", ["../../a/b", "/a/b", "a/../b", "//a/./b"])
+def test_a_stored_name_cannot_leave_its_folder(tmp_path, name):
+    assert inside(tmp_path, name) == tmp_path / "a/b"
