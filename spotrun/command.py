@@ -14,9 +14,17 @@ Params = Mapping[str, object]
 
 _PLACEHOLDER = re.compile(r"\$\{([^${}]*)\}")
 _PLAIN_NAME = re.compile(r"[A-Za-z_][\w.-]*")
+_ESCAPABLE = re.compile(rf"(\\?){_PLACEHOLDER.pattern}")
 _SHELLS_OWN = re.compile(r"[A-Z_][A-Z0-9_]*(?![\w.])|[^A-Za-z_]")
 _HEREDOC = re.compile(r"""<<-?\s*(['"\\]?)(\w+)['"]?""")
 _WANDB_MACRO = re.compile(r"env|interpreter|program|args_(no|json|append|override)\w*|envvar:\w+")
+_PRELUDE = [
+    # On SIGTERM bash keeps the program's exit status, and starts nothing further.
+    "trap 'exit $?' TERM",
+    # `python train.py | tee log` fails with the program, but `yes | ...` not with `yes`.
+    "set -o pipefail",
+    """trap 'set -- $? "${PIPESTATUS[@]}"; [ $1 != 141 ] || exit ${!#}' EXIT""",
+]
 
 
 class _Context(Enum):
@@ -41,9 +49,8 @@ def argv(command: Command, params: Params) -> list[str]:
     if isinstance(command, list):
         return [word for item in command for word in _expand_item(item, params)]
     # Values travel in shell variables, which bash expands but does not parse, so even a
-    # misread quote cannot run one. The trap makes bash wait for the program on SIGTERM,
-    # keep its exit status and start nothing further.
-    prelude = ["trap 'exit $?' TERM"]
+    # misread quote cannot run one.
+    prelude = list(_PRELUDE)
 
     def reference(word: str, context: _Context) -> str:
         variable = f"_spotrun_{len(prelude)}"
@@ -94,7 +101,7 @@ def _words(name: str, params: Params) -> list[str] | None:
         raise InputError(f"the macro `${{{name}}}` is not supported yet. Write out its text.")
     raise InputError(
         f"`${{{name}}}` is not a parameter. {suggest(name, [*params, 'args'])} "
-        "Write a lower-case shell variable without braces."
+        f"To keep it as it is, write `\\${{{name}}}`; for a shell variable, `${name}`."
     )
 
 
@@ -103,10 +110,10 @@ def _expand_item(item: str, params: Params) -> list[str]:
         return words
 
     def text(match: re.Match[str]) -> str:
-        words = _words(match[1], params)
-        return match[0] if words is None else " ".join(words)
+        words = None if match[1] else _words(match[2], params)
+        return match[0].removeprefix("\\") if words is None else " ".join(words)
 
-    return [_PLACEHOLDER.sub(text, item)]
+    return [_ESCAPABLE.sub(text, item)]
 
 
 def _split(line: str, params: Params) -> Iterator[str | tuple[list[str], _Context]]:
@@ -116,6 +123,10 @@ def _split(line: str, params: Params) -> Iterator[str | tuple[list[str], _Contex
         literal = found.context in (_Context.SINGLE_QUOTES, _Context.LITERAL_HEREDOC)
         if literal and not _PLAIN_NAME.fullmatch(found.name):
             continue  # another program's syntax, such as Hydra's '${now:%H}'
+        if literal and line[: found.start].endswith("\\"):
+            yield line[position : found.start - 1]  # bash would keep the backslash here
+            position = found.start
+            continue
         words = _words(found.name, params)
         if words is None:
             continue

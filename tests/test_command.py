@@ -61,3 +61,19 @@ def test_arithmetic_takes_only_integers():
 def test_an_unknown_name_suggests_the_nearest(line):
     with pytest.raises(InputError, match="Did you mean `width`"):
         command.argv(line, {"width": 1, "lr": 2})
+
+
+@pytest.mark.parametrize(
+    ("line", "status"),
+    [("(exit 3) | cat", 3), ("yes | true", 0), ("yes | (exit 4)", 4), ("exit 5", 5)],
+)
+def test_a_pipeline_fails_with_any_program_that_does(line, status):
+    assert subprocess.run(command.argv(line, {})).returncode == status
+
+
+def test_a_backslash_keeps_a_name_as_text_everywhere():
+    assert received(SHOW + r""" \${a} "\${a}" '\${a}' '\${b}'""", {"b": 1}) == [
+        *["${a}"] * 3,
+        "${b}",
+    ]
+    assert command.argv(["run", r"\${a}", r"x=\${b}"], {"b": 1}) == ["run", "${a}", "x=${b}"]

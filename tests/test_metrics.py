@@ -13,6 +13,8 @@ from spotrun.agent.metrics import MetricsFile, PrintedMetric
         ("acc: tensor(0.91)", {"acc": 0.91}),
         ("\x1b[32macc\x1b[0m=-.5", {"acc": -0.5}),
         ("acc=0.1\racc=0.2\nacc=0.3 acc=0.4\ndone\n", {"acc": 0.4}),
+        ("acc=1,234.5", {"acc": 1234.5}),
+        ("acc=0.5,100", {"acc": 0.5}),
         ("acc=0.9\nacc=nan\n", {"acc": None}),
         ("val_acc=1 train/acc=2 --acc=3 accuracy=4 acc: information", {}),
     ],
@@ -36,3 +38,10 @@ def test_the_metrics_file_keeps_last_values_and_survives_bad_lines(tmp_path):
         stream.write("4}")
     metrics.read_new()
     assert metrics.found == {"a": None, "b": 4}
+
+
+def test_the_ranking_metric_may_be_written_as_text(tmp_path):
+    (tmp_path / "file").write_text('{"acc": "0.910", "run": "007"}')
+    metrics = MetricsFile(tmp_path / "file", "acc")
+    metrics.read_new()
+    assert metrics.found == {"acc": 0.91, "run": "007"}

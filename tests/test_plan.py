@@ -92,3 +92,30 @@ def test_an_unreachable_account_falls_back_to_the_table(tmp_path, sandbox, monke
     planned = plan(tmp_path, 1)
     assert "May 2026" in planned.prices
     assert "Current prices could not be read" in planned.notes[0]
+
+
+@pytest.mark.parametrize(
+    ("line", "note"),
+    [
+        ("parameters:\n  lr: 0.1, 0.2", "write [0.1, 0.2]"),
+        ("parameters: {lr: [0.001, 1e-3]}", "lists a value twice"),
+        ("env: {CACHE: $HOME/cache}", "passed on as written"),
+    ],
+)
+def test_a_likely_slip_gets_a_note(tmp_path, line, note):
+    assert note in " ".join(spotrun.plan(project(tmp_path, f"command: echo\n{line}")).notes)
+
+
+@pytest.mark.parametrize(
+    ("override", "advice"),
+    [
+        ("command=echo 'open", "leaves a quote"),
+        ("setup=if true; then :", "leaves a quote"),
+        ("env.PATH=$HOME/bin:$PATH", "is not expanded"),
+        ("lr=3", "`parameters.lr`"),
+        ("budget=.inf", "not finite. Give a number\\."),
+    ],
+)
+def test_a_certain_slip_is_refused(tmp_path, override, advice):
+    with pytest.raises(spotrun.InputError, match=advice):
+        spotrun.plan(project(tmp_path, "command: echo\nparameters: {lr: 1}"), overrides=override)

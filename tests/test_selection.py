@@ -85,3 +85,8 @@ def test_too_much_is_refused_with_the_largest_paths(tmp_path):
         spotrun.plan(spec)
     assert "150.0 MB  runs/old/model.pt\n    80.0 MB  data/" in str(raised.value)
     assert spotrun.plan(spec, overrides=["max_code_size=1GB"]).code_files == 4
+
+
+def test_naming_one_env_file_ships_no_other(tmp_path):
+    write(tmp_path, {".env": "", "public/.env": "", ".spotrunignore": "!public/.env"})
+    assert shipped(tmp_path) == {"public/.env", ".spotrunignore"}

@@ -8,9 +8,11 @@ from pathlib import Path
 
 from spotrun.ledger.records import Metrics
 
-_NUMBER = r"[-+]?(?:(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?|(?i:nan|inf)\b)"
+_GROUPED = r"[1-9]\d{0,2}(?:,\d{3})+(?!\d)(?:\.\d+)?"  # as in 1,234.5
+_NUMBER = rf"[-+]?(?:{_GROUPED}|(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?|(?i:nan|inf)\b)"
 _COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 _LONGEST_LINE = 2**16
+_LONGEST_ROW = 2**22
 # Every reader of the sweep downloads these, so they stay small. The file is stored whole.
 _MOST_METRICS = 100
 _LONGEST_TEXT = 200
@@ -19,6 +21,10 @@ _LONGEST_TEXT = 200
 def _finite(number: float) -> float | None:
     """JSON has no NaN or infinity."""
     return number if math.isfinite(number) else None
+
+
+def _is_number(text: str) -> bool:
+    return "," not in text and bool(re.fullmatch(_NUMBER, text))
 
 
 class PrintedMetric:
@@ -45,7 +51,8 @@ class PrintedMetric:
         for line in reversed(_COLOUR.sub("", lines.decode(errors="replace")).split("\n")):
             for text in reversed(self._pattern.findall(line)):
                 with suppress(ValueError):
-                    self.found = {self._name: _finite(float(text))}
+                    digits = text.replace(",", "") if re.fullmatch(_NUMBER, text) else text
+                    self.found = {self._name: _finite(float(digits))}
                     return
 
     def finish(self) -> None:
@@ -62,9 +69,9 @@ class MetricsFile:
     def read_new(self) -> None:
         with suppress(OSError), self._file.open("rb") as stream:
             stream.seek(self._offset)
-            for line in stream:
+            while line := stream.readline(_LONGEST_ROW):
                 self._take(line)
-                if line.endswith(b"\n"):
+                if line.endswith(b"\n") or len(line) == _LONGEST_ROW:
                     self._offset += len(line)
 
     def read_again(self) -> None:
@@ -85,6 +92,8 @@ class MetricsFile:
                 found[name] = _finite(value)
             elif isinstance(value, int):
                 found[name] = value
+            elif isinstance(value, str) and name == self._ranked_by and _is_number(value):
+                found[name] = _finite(float(value))
             elif isinstance(value, str):
                 found[name] = value[:_LONGEST_TEXT]
         self.found = found

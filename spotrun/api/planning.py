@@ -23,6 +23,7 @@ from spotrun.scheduler.supply import DEFAULT_DISK_GB, listed_offers, priced_pool
 from spotrun.search.grid import grid_trials
 from spotrun.ship.selection import IGNORE_FILE, Selection, select_files
 from spotrun.spec.load import SpecFile, load_spec
+from spotrun.spec.slips import doubts
 
 LIVE_PRICES = "current spot prices"
 _TABLE_PRICES = f"regional averages of {catalog.AS_OF}"
@@ -120,8 +121,7 @@ class Draft:
             yield f"Not in the command, so only in $SPOTRUN_PARAMS: {_some(unused)}."
         if cost_usd and cost_usd > spec.budget:
             yield "The estimate is above the budget, so the sweep will probably stop unfinished."
-        if spec.trial.timeout and spec.trial.timeout < (spec.trial.duration or 0):
-            yield "`trial.timeout` is shorter than `trial.duration`, so trials will time out."
+        yield from doubts(spec)
 
 
 @as_cloud_errors()

@@ -18,7 +18,7 @@ from spotrun.report.summary import summarise
 from spotrun.report.sweep import Sweep, Trial, ranked
 from spotrun.scheduler import sightings
 from spotrun.spec.document import Document
-from spotrun.spec.load import validate
+from spotrun.spec.load import assignments, validate
 from spotrun.spec.model import Metric
 
 
@@ -32,6 +32,8 @@ def status(sweep: str | None = None) -> Sweep:
 @as_cloud_errors()
 def list_sweeps(*, limit: int = 20) -> list[Sweep]:
     """The latest sweeps, newest first."""
+    if limit < 1:
+        raise InputError(f"`limit` must be at least 1, not {limit}.")
     cloud = Cloud()
     bucket = find_bucket(cloud)
     if not bucket:
@@ -45,7 +47,7 @@ def results(sweep: str | None = None, *, overrides: Iterable[str] = ()) -> Sweep
     cloud = Cloud()
     ledger = open_ledger(cloud, sweep)
     found = read_sweep(cloud, ledger)
-    if metric := _overridden_metric(ledger, list(overrides)):
+    if metric := _overridden_metric(ledger, assignments(overrides)):
         new_pattern = metric.pattern != ledger.manifest.job.metric_pattern
         trials = [
             _read_again(ledger, trial, metric)

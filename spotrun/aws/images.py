@@ -20,6 +20,7 @@ class Image:
     name: str
     root_device: str
     root_gb: int
+    disks: list[str]
 
 
 def find_image(cloud: Cloud, region: str, wanted: str) -> Image:
@@ -32,7 +33,11 @@ def find_image(cloud: Cloud, region: str, wanted: str) -> Image:
         pages = paginator.paginate(Filters=[{"Name": "image-id", "Values": [wanted]}])
     images = [
         Image(
-            image["ImageId"], image.get("Name", ""), disk["DeviceName"], disk["Ebs"]["VolumeSize"]
+            image["ImageId"],
+            image.get("Name", ""),
+            disk["DeviceName"],
+            disk["Ebs"]["VolumeSize"],
+            [each["DeviceName"] for each in image["BlockDeviceMappings"] if "Ebs" in each],
         )
         for page in pages
         for image in page["Images"]
@@ -45,7 +50,13 @@ def find_image(cloud: Cloud, region: str, wanted: str) -> Image:
             f"{region} has no x86-64 image for `fleet.image: {wanted}`. An AMI id holds for one "
             "region only. Change `fleet.image` or `fleet.regions`."
         )
-    return max(images, key=_newness)
+    newest = max(images, key=_newness)
+    if len(newest.disks) > 1:
+        raise CloudError(
+            f"{newest.id} has several disks ({', '.join(newest.disks)}). The others would be "
+            "outside the budget, and could outlive the instance. Give `fleet.image` one with one."
+        )
+    return newest
 
 
 def _newness(image: Image) -> list[int]:

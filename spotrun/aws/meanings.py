@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Literal
 
-from botocore.exceptions import ClientError, NoCredentialsError
+from botocore.exceptions import ClientError, EndpointConnectionError, NoCredentialsError
 
 from spotrun.errors import CloudError
 from spotrun.ledger.store import AWS_ERRORS, error_code
@@ -62,6 +62,8 @@ def explain(error: Exception) -> str:
         code, message = error_code(error), error.response.get("Error", {}).get("Message", "")
         said = f"AWS refused {error.operation_name} with {code}: {message.rstrip('.')}."
         return f"{said} {_FIXES.get(code, '')}".strip()
+    if isinstance(error, EndpointConnectionError) and "//127.0.0.1:" in str(error):
+        return f'{error}. If that is the sandbox, start it: eval "$(spotrun sandbox env)"'
     return f"Cannot use AWS: {str(error).rstrip('.')}. Check the network and your AWS settings."
 
 

@@ -1,5 +1,6 @@
 """The commands. Each imports what it needs when it runs, so that `--help` is quick."""
 
+import errno
 import os
 import sys
 from pathlib import Path
@@ -100,6 +101,7 @@ def submit(
     from spotrun.cli.live import LiveView
 
     sandbox.enter(in_sandbox)
+    output.outlive_the_reader()
     with LiveView(output.console(stderr=as_json), ask=not yes) as view:
         sweep = spotrun.submit(
             spec,
@@ -248,3 +250,8 @@ def main() -> None:
     except SpotrunError as error:
         output.say(f"Error: {error}", stderr=True)
         sys.exit(error.exit_status)
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT):
+            raise
+        output.say(f"Error: {error.strerror}. Free some space and try again.", stderr=True)
+        os._exit(1)  # a normal exit would try to write the rest

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from rich.console import Console, RenderableType
+    from typing_extensions import Buffer
 
 _UNWRAPPED = 10_000
 
@@ -18,6 +19,23 @@ def tolerate_any_text() -> None:
     """A log or a parameter can hold characters that the terminal's encoding lacks."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
+
+
+def outlive_the_reader() -> None:
+    """A sweep goes on when its output has nowhere to go, as after `| head`."""
+
+    class Forgiving(io.FileIO):
+        def write(self, data: Buffer) -> int:
+            try:
+                return super().write(data) or 0
+            except OSError:
+                return memoryview(data).nbytes
+
+    for name in ("stdout", "stderr"):
+        if not (stream := getattr(sys, name)).isatty():
+            raw = io.BufferedWriter(Forgiving(stream.fileno(), "w", closefd=False))
+            text = io.TextIOWrapper(raw, stream.encoding, "backslashreplace", line_buffering=True)
+            setattr(sys, name, text)
 
 
 def console(*, stderr: bool = False) -> Console:

@@ -73,7 +73,7 @@ class _Selector:
         self._root = root
         self._own_rules = _read_rules(root / IGNORE_FILE)
         lines = _read_lines(root / IGNORE_FILE)
-        self._asked_for = {Path(line[1:].strip()).name for line in lines if line.startswith("!")}
+        self._asked_for = [line[1:].strip() for line in lines if line.startswith("!")]
         self._left_out: set[str] = set()
         self._venvs: dict[str, bool] = {}
 
@@ -134,11 +134,15 @@ class _Selector:
         unwanted = next(filter(self._is_venv, folders), None)
         if not unwanted and ".env" in path and _SECRETS.match_file(path):
             unwanted = path
-        # Only a `!` line that names it brings it back: `!src/` is not meant for `src/.env`.
-        if not unwanted or Path(unwanted).name in self._asked_for:
+        if not unwanted or self._is_asked_for(unwanted):
             return True
         self._left_out.add(unwanted)
         return False
+
+    def _is_asked_for(self, path: str) -> bool:
+        """Only a `!` line that names it counts: `!src/` is not meant for `src/.env`."""
+        naming = [line for line in self._asked_for if Path(line).name == Path(path).name]
+        return bool(naming) and GitIgnoreSpec.from_lines(naming).match_file(path)
 
     def _is_venv(self, folder: str) -> bool:
         if folder not in self._venvs:

@@ -212,5 +212,7 @@ class _Parser:
         except (ValueError, KeyError, IndexError) as error:
             raise self._error(node, f"`{node.value}` is not a valid {kind}. Quote it.") from error
         if isinstance(value, float) and not math.isfinite(value):
-            raise self._error(node, f'JSON cannot hold `{node.value}`. Write "{value}" in quotes.')
+            is_passed_on = path[:1] in (("parameters",), ("experiments",))
+            quote_it = f', or "{value}" in quotes' * is_passed_on
+            raise self._error(node, f"`{node.value}` is not finite. Give a number{quote_it}.")
         return value

@@ -11,6 +11,7 @@ from pydantic import ValidationError
 from spotrun.errors import InputError, suggest
 from spotrun.spec.document import Document, KeyPath, dotted, read_document
 from spotrun.spec.model import Fleet, Metric, Section, Spec, TrialNeeds
+from spotrun.spec.slips import check_shell_syntax
 
 if TYPE_CHECKING:
     from pydantic_core import ErrorDetails
@@ -47,7 +48,7 @@ class SpecFile:
 
 def load_spec(file: Path, overrides: Iterable[str] = ()) -> SpecFile:
     document = read_document(file)
-    for assignment in overrides:
+    for assignment in assignments(overrides):
         document.override(assignment)
     spec = validate(document)
     workdir = (file.parent / Path(spec.workdir).expanduser()).resolve()
@@ -55,25 +56,33 @@ def load_spec(file: Path, overrides: Iterable[str] = ()) -> SpecFile:
         raise document.error(
             ("workdir",), f"{workdir} is not a folder. Name one, relative to this file."
         )
+    check_shell_syntax(document, spec)
     default_name = workdir.name if file.stem == "sweep" else file.stem
     return SpecFile(spec, document, spec.name or default_name, workdir)
+
+
+def assignments(overrides: Iterable[str]) -> list[str]:
+    """One string is one override, and not one for each of its letters."""
+    return [overrides] if isinstance(overrides, str) else list(overrides)
 
 
 def validate(document: Document) -> Spec:
     try:
         return Spec.model_validate(document.data)
     except ValidationError as invalid:
-        mistakes = [str(document.error(*_explain(error))) for error in invalid.errors()]
+        mistakes = [str(document.error(*_explain(error, document))) for error in invalid.errors()]
         raise InputError("\n".join(mistakes[:10])) from None
 
 
-def _explain(error: "ErrorDetails") -> tuple[KeyPath, str]:
+def _explain(error: "ErrorDetails", document: Document) -> tuple[KeyPath, str]:
     path = tuple(key for key in error["loc"] if key != "[key]")
     context = error.get("ctx", {})
     got = json.dumps(error["input"], ensure_ascii=False)[:60]
     match error["type"]:
         case "value_error":
             return (*path, *getattr(context["error"], "below", ())), str(context["error"])
+        case "extra_forbidden" if _is_a_parameter(path, document):
+            return path, f"unknown key. The parameter is `parameters.{path[0]}`."
         case "extra_forbidden":
             return path, _unknown_key(path)
         case "missing":
@@ -92,6 +101,11 @@ def _explain(error: "ErrorDetails") -> tuple[KeyPath, str]:
         case kind if kind in _EXPECTED:
             return path, f"must be {_EXPECTED[kind]}, not {got}."
     return path, f"{error['msg']}."
+
+
+def _is_a_parameter(path: KeyPath, document: Document) -> bool:
+    parameters = document.data.get("parameters")
+    return len(path) == 1 and isinstance(parameters, dict) and path[0] in parameters
 
 
 def _unknown_key(path: KeyPath) -> str:

@@ -256,6 +256,9 @@ class Spec(Section):
             raise Mistake("`command` is missing. Add one, as in `command: python train.py`.")
         if self.command is not None and self.program is not None:
             raise Mistake("is not supported beside `command` yet. Keep one of them.", "program")
+        if "$" in self.env.get("PATH", ""):
+            message = 'is not expanded here. Start `command` with `PATH="...:$PATH"`.'
+            raise Mistake(message, "env", "PATH")
         for index, experiment in enumerate(self.experiments):
             for name in experiment:
                 if name in self.parameters:

@@ -28,7 +28,7 @@ def gigabytes(value: object) -> float:
 def dollars(value: object) -> float:
     if isinstance(value, int | float) and not isinstance(value, bool):
         return float(value)
-    match = re.fullmatch(rf"\$\s*({_NUMBER})", str(value).strip())
+    match = re.fullmatch(rf"\$?\s*({_NUMBER})", str(value).strip())
     if not match:
         raise ValueError(f"`{value}` is not an amount in USD. Write it as 5, 0.50 or $5.")
     return float(match[1])
