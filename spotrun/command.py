@@ -9,6 +9,8 @@ from functools import lru_cache
 
 from spotrun.errors import InputError, suggest
 
+BASH = "/bin/bash"  # by its path, as `env` may replace PATH
+
 Command = str | list[str]
 Params = Mapping[str, object]
 
@@ -62,7 +64,7 @@ def argv(command: Command, params: Params) -> list[str]:
         part if isinstance(part, str) else " ".join(reference(word, part[1]) for word in part[0])
         for part in _split(command, params)
     )
-    return ["bash", "-c", "; ".join([*prelude, line])]
+    return [BASH, "-c", "; ".join([*prelude, line])]
 
 
 def display(command: Command, params: Params) -> str:

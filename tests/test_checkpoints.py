@@ -24,7 +24,7 @@ def attempt(store, tmp_path):
         space = Workspace(Code(tmp_path / "code"), tmp_path / "scratch", str(number))
         space.create()
         checkpoints = Checkpoints(store, Claim("0001", number, "a", 0), space, [])
-        checkpoints.restore()
+        checkpoints.restore(set())
         return space, checkpoints
 
     return start
@@ -32,7 +32,8 @@ def attempt(store, tmp_path):
 
 def settled(file, text):
     file.write_text(text)
-    os.utime(file, (file.stat().st_mtime - 10,) * 2)
+    for each in (file, file.parent):
+        os.utime(each, (each.stat().st_mtime - 10,) * 2)
 
 
 def contents(folder):
@@ -43,13 +44,13 @@ def test_a_checkpoint_being_written_is_not_published(attempt):
     space, checkpoints = attempt(1)
     file = space.checkpoint / "state"
     settled(file, "whole")
-    assert checkpoints.save_running(set)
+    assert checkpoints.save_running(set, {})
 
     file.write_text("too fresh")
-    assert not checkpoints.save_running(set)
+    assert not checkpoints.save_running(set, {})
     settled(file, "still open")
-    assert not checkpoints.save_running(lambda: {file.resolve()})
-    assert not checkpoints.save_running(lambda: settled(file, "changed meanwhile") or set())
+    assert not checkpoints.save_running(lambda: {file.resolve()}, {})
+    assert not checkpoints.save_running(lambda: settled(file, "changed meanwhile") or set(), {})
     assert contents(attempt(2)[0].checkpoint) == {"state": "whole"}
 
 
@@ -58,7 +59,7 @@ def test_unchanged_files_go_up_once_and_two_checkpoints_are_kept(attempt, store)
     settled(space.checkpoint / "frozen", "same")
     for step in "1234":
         settled(space.checkpoint / "state", step)
-        assert checkpoints.save_running(set)
+        assert checkpoints.save_running(set, {})
     stored = [entry.key.split("/", 3)[3] for entry in store.entries("")]
     assert stored == [
         "0001-000001/checkpoint/frozen",
@@ -76,11 +77,11 @@ def test_an_output_being_written_keeps_its_last_whole_copy(attempt):
     best = space.output / "best.pt"
     settled(best, "whole")
     settled(space.checkpoint / "state", "1")
-    assert checkpoints.save_running(set)
+    assert checkpoints.save_running(set, {})
     settled(best, "ha")
     settled(space.checkpoint / "state", "2")
     space.metrics.write_text('{"a": 1}\n{"a"')
-    assert checkpoints.save_running(lambda: {best.resolve(), space.metrics.resolve()})
+    assert checkpoints.save_running(lambda: {best.resolve(), space.metrics.resolve()}, {})
     restored = attempt(2)[0]
     assert contents(restored.output) == {"best.pt": "whole"}
     assert contents(restored.checkpoint) == {"state": "2"}

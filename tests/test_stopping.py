@@ -12,7 +12,7 @@ from helpers import all_terminated, cli, cli_json, ec2_instances, is_running, pr
 import spotrun
 from spotrun.api.reading import open_ledger
 from spotrun.aws.cloud import Cloud
-from spotrun.ledger.files import newest_checkpoint
+from spotrun.ledger.files import published_checkpoints
 
 SPEC = """
     command: cd . && python train.py
@@ -93,7 +93,7 @@ def test_with_submit_killed_the_instance_drains_the_queue_and_ends_itself(runnin
 def test_a_lost_instance_is_replaced_and_its_trial_resumes(running, tmp_path):
     submit, sweep_id, pid = running
     store = open_ledger(Cloud(), sweep_id).store
-    wait_for(lambda: newest_checkpoint(store, "0001"))
+    wait_for(lambda: published_checkpoints(store, "0001"))
     [instance] = ec2_instances(sweep_id)
     boto3.Session().client("ec2").terminate_instances(InstanceIds=[instance["InstanceId"]])
     wait_for(lambda: not is_running(pid))

@@ -184,7 +184,7 @@ def test_logs(sweep):
 
 def test_pull_the_best_with_checkpoints(sweep, tmp_path):
     cli("pull", sweep["id"], "--to", tmp_path, "--best", 2, "--checkpoints")
-    assert sorted(each.name for each in tmp_path.iterdir()) == ["0005", "0006"]
+    assert sorted(each.name for each in tmp_path.glob("0*")) == ["0005", "0006"]
     assert (tmp_path / "0006/checkpoint/state").read_text() == "state 6"
     assert json.loads((tmp_path / "0006/metrics.jsonl").read_text())["step"] == 1
     assert "another --to" in cli("pull", sweep["id"], "--to", __file__, status=2).stderr

@@ -10,7 +10,10 @@ from spotrun.ledger.records import Job, parse
 ASSIGNMENT_FILE = "assignment.json"
 CODE_FOLDER = "work/code"
 LOG_FILE = "agent.log"
+# For the watchdog.
 ALIVE_FILE = "alive"
+RECLAIMED_FILE = "reclaimed"
+STOP_AT_FILE = "stop-at"
 
 
 @dataclass(frozen=True)
@@ -24,6 +27,10 @@ class Assignment:
     lane: int  # this agent prefers the trials whose position is `lane` modulo `lanes`
     lanes: int
     stop_at: float
+
+    @property
+    def gpus(self) -> int:
+        return len({gpu for slot in self.slots for gpu in slot})
 
     @classmethod
     def read(cls, folder: Path) -> "Assignment":

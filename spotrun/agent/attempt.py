@@ -4,57 +4,102 @@ import json
 import logging
 import threading
 import time
+from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
 from spotrun import command
 from spotrun.agent.checkpoints import Checkpoints
+from spotrun.agent.health import Broken
 from spotrun.agent.metrics import MetricsFile, PrintedMetric
+from spotrun.agent.orphans import Orphanage
 from spotrun.agent.patience import patiently
 from spotrun.agent.process import UserProcess
+from spotrun.agent.queue import Work
 from spotrun.agent.shutdown import Shutdown
-from spotrun.agent.workspace import Workspace, files_in
+from spotrun.agent.workspace import Workspace, files_in, signature
 from spotrun.ledger import keys
-from spotrun.ledger.files import LogWriter
-from spotrun.ledger.records import Claim, End, EndReason, Job, Metrics
+from spotrun.ledger.files import LogWriter, bad_checkpoints
+from spotrun.ledger.records import OWN_FAILURES, End, EndReason, Job, Metrics
 from spotrun.ledger.store import AWS_ERRORS, Store
 
 _CANNOT_START = 127
-_DEATH_BY_SIGNAL = range(129, 193)
 _FIRST_LOG_UPLOAD_S = 2
 _SLOWEST_LOG_UPLOAD_S = 30
+_FIRST_CHECKPOINT_S = 4
+_LARGEST_LIVE_METRICS = 8 * 2**20
+
+
+@dataclass(frozen=True)
+class Surroundings:
+    """What all of an instance's attempts share."""
+
+    store: Store
+    job: Job
+    shutdown: Shutdown
+    orphanage: Orphanage
+    check_health: Callable[[], None]
+
+
+class _Schedule:
+    """Less and less often: a short trial gains from an early upload, and each one costs."""
+
+    def __init__(self, first_s: float, slowest_s: float) -> None:
+        self._gap_s, self._slowest_s = min(first_s, slowest_s), slowest_s
+        self._due_at = time.monotonic() + self._gap_s
+
+    @property
+    def due(self) -> bool:
+        return time.monotonic() >= self._due_at
+
+    def done(self) -> None:
+        self._gap_s = min(self._gap_s * 2, self._slowest_s)
+        self._due_at = time.monotonic() + self._gap_s
+
+    def hurry(self) -> None:
+        self._due_at = 0
 
 
 class Attempt:
-    def __init__(
-        self, store: Store, job: Job, claim: Claim, space: Workspace, shutdown: Shutdown
-    ) -> None:
+    def __init__(self, around: Surroundings, work: Work, space: Workspace) -> None:
+        store, job, claim = around.store, around.job, work.claim
         self.claim = claim
-        self._store = store
+        self.broken: Broken | None = None
+        self.disowned = False  # someone else has ended it
+        self._around = around
         self._job = job
+        self._work = work
         self._space = space
-        self._shutdown = shutdown
         self._log = LogWriter(store, keys.trial_log(claim.trial, claim.attempt), space.log)
         self._printed = PrintedMetric(job.metric_name, job.metric_pattern)
         self._written = MetricsFile(space.metrics, job.metric_name)
         self._checkpoints = Checkpoints(store, claim, space, job.outputs)
-        self._syncer: threading.Thread | None = None
-        self._started_at = self._ended_at = claim.started_at
+        self._logs_due = _Schedule(_FIRST_LOG_UPLOAD_S, _SLOWEST_LOG_UPLOAD_S)
+        self._checkpoint_due = _Schedule(_FIRST_CHECKPOINT_S, job.checkpoint_every_s)
+        self._metrics_uploaded: tuple[int, int] | None = None
+        self._syncers: list[threading.Thread] = []
+        self._started_at = self._ended_at = self._active_at = claim.started_at
         self._reason: EndReason = "failed"
-        self._exit_status = _CANNOT_START
+        self._exit_status: int | None = _CANNOT_START
         self._left_in_order = False
 
     @property
     def metrics(self) -> Metrics:
         return self._printed.found | self._written.found
 
-    def run(self, params: command.Params, env: dict[str, str]) -> None:
+    def sync_now(self) -> None:
+        self._logs_due.hurry()
+        self._checkpoint_due.hurry()
+
+    def run(self, env: dict[str, str]) -> None:
         """Returns once no process of the trial is left."""
-        space = self._space
+        space, params = self._space, self._work.trial.params
         space.create()
         space.params.write_text(json.dumps(params))
-        patiently(self._checkpoints.restore)
+        bad = bad_checkpoints(self._work.earlier)
+        self._printed.found = patiently(lambda: self._checkpoints.restore(bad))
         argv = command.argv(self._job.command, params)
         env = env | {
             "SPOTRUN_TRIAL": self.claim.trial,
@@ -65,29 +110,38 @@ class Attempt:
             "SPOTRUN_METRICS": str(space.metrics),
             "PWD": str(space.work),
         }
-        self._started_at = self._ended_at = time.time()
+        self._started_at = self._ended_at = self._active_at = time.time()
+        if self._around.shutdown.begun:
+            self._reason, self._exit_status = "interrupted", None
+            return
         try:
-            process = UserProcess(argv, space.work, env, self._take_output)
+            process = UserProcess(argv, space.work, env, self._take_output, self._around.orphanage)
         except OSError as error:
             self._say(f"Cannot start {argv[0]}: {error.strerror}.")
             return
-        self._syncer = threading.Thread(target=self._sync, args=[process], daemon=True)
-        self._syncer.start()
+        # Two threads, so that a long upload of one kind does not hold up the other.
+        for sync in (self._sync_logs, partial(self._sync_checkpoint, process)):
+            self._syncers.append(
+                threading.Thread(target=self._repeat, args=[sync, process], daemon=True)
+            )
+            self._syncers[-1].start()
         self._supervise(process)
+        self._judge()
 
     def save(self) -> End:
         """Uploads what the attempt left, and returns the end to record."""
-        if self._syncer:
-            self._syncer.join()
+        for syncer in self._syncers:
+            syncer.join()
         self._printed.finish()
         self._written.read_again()
+        self._mention_uncollected()
         patiently(self._log.upload_new)
         uploaded = self._upload_results()
         if self._left_in_order:
-            keep_older = self._reason != "succeeded"
-            patiently(lambda: self._checkpoints.save_final(uploaded, keep_older))
+            keep_older, printed = self._reason != "succeeded", self._printed.found
+            patiently(lambda: self._checkpoints.save_final(uploaded, printed, keep_older))
         self._space.remove()
-        if self._shutdown.may_have_ended(self._ended_at):
+        if self._around.shutdown.may_have_ended(self._ended_at):
             self._reason = "interrupted"
         return End(
             self.claim.trial,
@@ -98,63 +152,107 @@ class Attempt:
             self._reason,
             self._exit_status,
             self.metrics,
+            self._checkpoints.restored if self._reason == "unresumable" else None,
         )
 
     def _supervise(self, process: UserProcess) -> None:
-        timeout_s = self._job.timeout_s
-        started = time.monotonic()
         stopped_for: EndReason | None = None
         while not stopped_for and not process.exited.wait(0.1):
-            if timeout_s and time.monotonic() - started >= timeout_s:
-                stopped_for = "timeout"
-            elif self._shutdown.begun:
-                stopped_for = "interrupted"
-        in_time = not stopped_for or process.ask_to_stop(self._job.grace_s)
+            stopped_for = self._reason_to_stop()
+        if stopped_for and not self.disowned:
+            time_is_up = partial(self._around.shutdown.grace_is_over, time.time())
+            self._left_in_order = process.ask_to_stop(time_is_up)
         process.kill()
+        # Most scripts save in place, so one that a signal cut down may leave half a file.
+        self._left_in_order |= not stopped_for and not process.seems_killed
         self._ended_at, self._exit_status = process.exited_at, process.exit_status
         self._reason = stopped_for or ("succeeded" if self._exit_status == 0 else "failed")
-        # Most scripts save in place, so one that a signal cut down may leave half a file.
-        self._left_in_order = in_time and self._exit_status not in _DEATH_BY_SIGNAL
+
+    def _reason_to_stop(self) -> EndReason | None:
+        now, timeout_s, stall_s = time.time(), self._job.timeout_s, self._job.stall_s
+        if self.disowned or self._around.shutdown.begun:
+            return "interrupted"
+        if timeout_s and now - self._started_at >= timeout_s:
+            return "timeout"
+        if stall_s and now - self._active_at >= stall_s:
+            self._active_at = max(self._active_at, min(now, self._space.last_activity()))
+            return "stalled" if now - self._active_at >= stall_s else None
+        return None
+
+    def _judge(self) -> None:
+        """A failure is the trial's own only if the instance and the checkpoint are sound."""
         if self._reason == "timeout":
-            self._say(f"Stopped at trial.timeout, after {timeout_s:g} s.")
+            self._say(f"Stopped at trial.timeout, after {self._job.timeout_s:g} s.")
+        elif self._reason == "stalled":
+            self._say(f"Stopped at trial.stall, after {self._job.stall_s:g} s with no activity.")
         elif self._reason == "interrupted":
             self._say("Interrupted.")
         elif self._reason == "failed":
             self._say(f"Exited with status {self._exit_status}.")
+        if self._reason not in OWN_FAILURES:
+            return
+        try:
+            self._around.check_health()
+        except Broken as broken:
+            self._around.shutdown.request()
+            self.broken, self._reason, self._left_in_order = broken, "interrupted", False
+            self._say(f"The instance is at fault: {broken}.")
+        if self._reason == "failed" and self._may_fall_back() and self._checkpoints.can_fall_back:
+            self._reason, self._left_in_order = "unresumable", False
+            self._say("It got no further than its checkpoint, so the one before is tried next.")
 
-    def _sync(self, process: UserProcess) -> None:
-        """Uploads while the trial runs: its log less and less often, since each one costs."""
-        log_gap = _FIRST_LOG_UPLOAD_S
-        log_due = time.monotonic() + log_gap
-        checkpoint_due = time.monotonic() + self._job.checkpoint_every_s
+    def _may_fall_back(self) -> bool:
+        """Once, until another interruption."""
+        reasons = [each.reason for each in self._work.earlier if isinstance(each, End)]
+        return [each for each in reasons if each not in OWN_FAILURES][-1:] != ["unresumable"]
+
+    def _repeat(self, sync: Callable[[], None], process: UserProcess) -> None:
         while not process.exited.wait(0.5):
-            self._written.read_new()
             try:
-                if time.monotonic() >= log_due:
-                    log_gap = min(log_gap * 2, _SLOWEST_LOG_UPLOAD_S)
-                    log_due = time.monotonic() + log_gap
-                    self._log.upload_new()
-                if time.monotonic() >= checkpoint_due:
-                    retry_at = time.monotonic()
-                    checkpoint_due = retry_at + self._job.checkpoint_every_s
-                    if not self._checkpoints.save_running(process.open_for_writing):
-                        checkpoint_due = retry_at
+                sync()
             except (*AWS_ERRORS, OSError) as error:
                 logging.warning("Could not sync trial %s: %s", self.claim.trial, error)
+                process.exited.wait(_FIRST_CHECKPOINT_S)
+
+    def _sync_logs(self) -> None:
+        self._written.read_new()
+        if not self._logs_due.due:
+            return
+        self._log.upload_new()
+        _, size = seen = signature(self._space.metrics)
+        if 0 < size <= _LARGEST_LIVE_METRICS and seen != self._metrics_uploaded:
+            key = keys.metrics(self.claim.trial, self.claim.attempt)
+            self._around.store.upload(key, self._space.metrics)
+            self._metrics_uploaded = seen
+        self._logs_due.done()
+
+    def _sync_checkpoint(self, process: UserProcess) -> None:
+        schedule, printed = self._checkpoint_due, self._printed.found
+        if schedule.due and self._checkpoints.save_running(process.open_for_writing, printed):
+            schedule.done()
+
+    def _mention_uncollected(self) -> None:
+        for name in self._space.left_behind()[:10]:
+            self._say(f"Not collected, being a link, unreadable or oddly named: {name!r}")
+        for pattern in self._job.outputs if self._reason == "succeeded" else []:
+            if not self._space.matching([pattern]):
+                self._say(f"The trial wrote no file of its own that matches `{pattern}`.")
 
     def _upload_results(self) -> dict[Path, str]:
         trial, attempt, space = self.claim.trial, self.claim.attempt, self._space
         outputs = files_in(space.output)
+        taken = {name.partition("/")[0] for name in outputs}
         for name, file in space.matching(self._job.outputs).items():
-            outputs[f"workdir/{name}" if name in outputs else name] = file
+            outputs[f"workdir/{name}" if name.partition("/")[0] in taken else name] = file
         destinations = {file: keys.outputs(trial, attempt) + name for name, file in outputs.items()}
         if space.metrics.is_file() and space.metrics.stat().st_size:
             destinations[space.metrics] = keys.metrics(trial, attempt)
         for file, key in destinations.items():
-            patiently(partial(self._store.upload, key, file))
+            patiently(partial(self._around.store.upload, key, file))
         return destinations
 
     def _take_output(self, chunk: bytes) -> None:
+        self._active_at = time.time()
         self._printed.feed(chunk)
         # On a full disk the pipe must still be drained, or the trial would hang.
         with suppress(OSError), self._space.log.open("ab") as log:

@@ -5,15 +5,15 @@ import time
 from collections.abc import Callable
 from typing import TypeVar
 
+from spotrun.ledger import timing
 from spotrun.ledger.store import AWS_ERRORS
 
 _T = TypeVar("_T")
-_PATIENCE_S = 300
 
 
 def patiently(action: Callable[[], _T]) -> _T:
     """Repeats `action`, which must be safe to repeat, until S3 lets it through."""
-    give_up_at = time.monotonic() + _PATIENCE_S
+    give_up_at = time.monotonic() + timing.SILENCE_S
     delay = 0.5
     while True:
         try:
@@ -23,4 +23,4 @@ def patiently(action: Callable[[], _T]) -> _T:
                 raise
             logging.warning("Trying again after: %s", error)
         time.sleep(delay)
-        delay = min(delay * 2, 15)
+        delay = min(delay * 2, timing.HEARTBEAT_S / 2)

@@ -11,23 +11,32 @@ from contextlib import suppress
 from pathlib import Path
 
 from spotrun.agent import procfs
+from spotrun.agent.health import Broken
+from spotrun.agent.orphans import Orphanage
 
-_SHELLS = {"bash", "sh", "dash", "zsh"}
-# The far end of `python train.py | tee log`, which the program needs while it saves.
-_FILTERS = {"tee", "cat", "grep", "sed", "awk", "gawk", "mawk", "tail", "tr"}
+# They start the program, and do not pass SIGTERM on to it.
+_WRAPPERS = {"bash", "sh", "dash", "zsh", "xargs", "time"}
+_DEATH_BY_SIGNAL = range(129, 193)
 _DRAIN_S = 5
+_DYING_S = 120
 
 
 class UserProcess:
     def __init__(
-        self, argv: list[str], cwd: Path, env: dict[str, str], on_output: Callable[[bytes], None]
+        self,
+        argv: list[str],
+        cwd: Path,
+        env: dict[str, str],
+        on_output: Callable[[bytes], None],
+        orphanage: Orphanage | None = None,
     ) -> None:
         token = secrets.token_hex(8)
         self._marker = f"SPOTRUN_PROCESS={token}"
+        self._orphanage = orphanage
         self.exited = threading.Event()
         self.exited_at = 0.0
         # A pipe and not a file, which `echo > /dev/stderr` would truncate.
-        self._process = subprocess.Popen(
+        self._process = (orphanage.start if orphanage else subprocess.Popen)(
             argv,
             cwd=cwd,
             env=env | {"SPOTRUN_PROCESS": token},
@@ -46,34 +55,64 @@ class UserProcess:
         status = self._process.returncode
         return status if status >= 0 else 128 - status
 
+    @property
+    def seems_killed(self) -> bool:
+        return self.exit_status in _DEATH_BY_SIGNAL
+
     def open_for_writing(self) -> set[Path]:
         return procfs.open_for_writing(self._family())
 
-    def ask_to_stop(self, grace_s: float) -> bool:
-        """Sends SIGTERM to the program, not its workers. Returns whether it left in time."""
-        give_up_at = time.monotonic() + grace_s
-        family = self._family()
-        asked = _programs(family, self._process.pid)
-        procfs.send(asked, signal.SIGTERM)
-        if not family:
+    def ask_to_stop(self, time_is_up: Callable[[], bool]) -> bool:
+        """Sends SIGTERM to the program, not its workers. Returns whether it left of itself.
+
+        The shells around it are held still meanwhile, so that they neither start the next
+        command nor run their exit traps under it. Then they get SIGTERM too.
+        """
+        wrappers, programs = self._hold_wrappers()
+        procfs.send(programs, signal.SIGTERM)
+        if not wrappers and not programs:
             self._signal_group(signal.SIGTERM)
-        if not self.exited.wait(grace_s):
-            return False
-        while {each.pid for each in asked} & {each.pid for each in self._family()}:
-            if time.monotonic() > give_up_at:
+        awaited = [each.pid for each in programs if not each.ignores_sigterm]
+        while None in (
+            statuses := [each.wait_status for each in map(procfs.find, awaited) if each]
+        ):
+            if time_is_up():
                 return False
-            time.sleep(0.1)
-        return True
+            time.sleep(0.05)
+        procfs.send(wrappers, signal.SIGTERM)
+        procfs.send(wrappers, signal.SIGCONT)
+        while not self.exited.wait(0.05):
+            if time_is_up():
+                return False
+        if not wrappers:
+            return self._process.returncode >= 0
+        chose_to_exit = bool(statuses) and not any(os.WIFSIGNALED(each or 0) for each in statuses)
+        return chose_to_exit or not self.seems_killed
 
     def kill(self) -> None:
         """Ends whatever is left, and waits for the last of the output."""
         self._signal_group(signal.SIGKILL)
-        procfs.kill_family(self._process.pid, self._marker)
-        self.exited.wait()
+        procfs.kill_family(self._belongs)
+        if not self.exited.wait(_DYING_S):
+            raise Broken("a trial's process cannot be killed")
+        if self._orphanage:
+            self._orphanage.kill_strays()
         self._reader.join(_DRAIN_S)
 
+    def _hold_wrappers(self) -> tuple[list[procfs.Process], list[procfs.Process]]:
+        held: set[int] = set()
+        while True:  # until a look finds none that could still start something
+            wrappers, programs = _roles(self._family(), self._process.pid)
+            if not (loose := [each for each in wrappers if each.pid not in held]):
+                return wrappers, programs
+            procfs.send(loose, signal.SIGSTOP)
+            held |= {each.pid for each in loose}
+
+    def _belongs(self, process: procfs.Process) -> bool:
+        return process.session == self._process.pid or process.has_marker(self._marker)
+
     def _family(self) -> list[procfs.Process]:
-        return procfs.family(self._process.pid, self._marker)
+        return procfs.family(self._belongs)
 
     def _signal_group(self, number: signal.Signals) -> None:
         with suppress(ProcessLookupError, PermissionError):
@@ -91,18 +130,22 @@ class UserProcess:
                 on_output(chunk)
 
 
-def _programs(family: list[procfs.Process], pid: int) -> list[procfs.Process]:
-    """Who should get SIGTERM: the first program below the shells, and shells that trap it."""
-    process = next((each for each in family if each.pid == pid), None)
-    if process is None:
-        return []
-    if process.program not in _SHELLS:
-        return [process]
-    children = [each for each in family if each.parent == pid]
-    below = [
-        program
-        for child in children
-        if child.program not in _FILTERS or len(children) == 1
-        for program in _programs(family, child.pid)
-    ]
-    return [process, *below] if process.catches_sigterm or not below else below
+def _roles(
+    family: list[procfs.Process], root: int
+) -> tuple[list[procfs.Process], list[procfs.Process]]:
+    """The wrappers from `root` down, and the first programs below them."""
+    wrappers, programs = [], []
+    unsorted = [each for each in family if each.pid == root]
+    while unsorted:
+        process = unsorted.pop()
+        is_wrapper = process.program in _WRAPPERS
+        # The far end of `python train.py | tee log`, which the program needs while it saves.
+        is_reader = any(process.reads_from(other) for other in family)
+        if is_reader and (is_wrapper or not process.catches_sigterm):
+            continue
+        if is_wrapper:
+            wrappers.append(process)
+            unsorted += [each for each in family if each.parent == process.pid]
+        else:
+            programs.append(process)
+    return wrappers, programs

@@ -3,13 +3,14 @@
 import os
 import signal
 import stat
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 _PROC = Path("/proc")
 _KILL_ROUNDS = 20
+_SIGTERM_BIT = 1 << (signal.SIGTERM - 1)
 
 
 @dataclass(frozen=True)
@@ -18,31 +19,58 @@ class Process:
     parent: int
     session: int
     catches_sigterm: bool
+    ignores_sigterm: bool
+    wait_status: int | None  # once it has exited, and until its parent has collected that
 
     @property
     def program(self) -> str:
+        return os.path.basename(self._link("exe"))
+
+    def reads_from(self, other: "Process") -> bool:
+        source = self._link("fd/0")
+        return source.startswith("pipe:") and source == other._link("fd/1")
+
+    def has_marker(self, marker: str) -> bool:
+        """`marker` is NAME=value, in the environment that it started with."""
         try:
-            return os.path.basename(os.readlink(f"/proc/{self.pid}/exe"))
+            return b"\0" + os.fsencode(marker) + b"\0" in b"\0" + _read(self.pid, "environ")
+        except OSError:
+            return False
+
+    def _link(self, name: str) -> str:
+        try:
+            return os.readlink(f"/proc/{self.pid}/{name}")
         except OSError:
             return ""
 
 
-def family(session: int | None, marker: str) -> list[Process]:
-    """A session's live processes, and those that left it but kept `marker` (NAME=value)."""
-    wanted = b"\0" + os.fsencode(marker) + b"\0"
-    found = []
-    for name in os.listdir(_PROC) if _PROC.is_dir() else []:
-        if not name.isdigit():
-            continue
-        with suppress(OSError, IndexError):
-            fields = _read(name, "stat").rpartition(b")")[2].split()
-            catches_sigterm = bool(int(fields[31]) >> (signal.SIGTERM - 1) & 1)
-            process = Process(int(name), int(fields[1]), int(fields[3]), catches_sigterm)
-            if fields[0] != b"Z" and (
-                process.session == session or wanted in b"\0" + _read(name, "environ")
-            ):
-                found.append(process)
-    return found
+def find(pid: int) -> Process | None:
+    try:
+        fields = _read(pid, "stat").rpartition(b")")[2].split()
+        return Process(
+            pid,
+            parent=int(fields[1]),
+            session=int(fields[3]),
+            catches_sigterm=bool(int(fields[31]) & _SIGTERM_BIT),
+            ignores_sigterm=bool(int(fields[30]) & _SIGTERM_BIT),
+            wait_status=int(fields[49]) if fields[0] == b"Z" else None,
+        )
+    except (OSError, IndexError):
+        return None
+
+
+def everyone() -> list[Process]:
+    names = os.listdir(_PROC) if _PROC.is_dir() else []
+    return [process for name in names if name.isdigit() and (process := find(int(name)))]
+
+
+def family(belongs: Callable[[Process], bool]) -> list[Process]:
+    """The live processes that belong, and their descendants."""
+    alive = {each.pid: each for each in everyone() if each.wait_status is None}
+    members = {pid for pid, process in alive.items() if belongs(process)}
+    while children := {pid for pid in alive.keys() - members if alive[pid].parent in members}:
+        members |= children
+    return [alive[pid] for pid in sorted(members)]
 
 
 def send(processes: Iterable[Process], number: signal.Signals) -> None:
@@ -51,10 +79,10 @@ def send(processes: Iterable[Process], number: signal.Signals) -> None:
             os.kill(process.pid, number)
 
 
-def kill_family(session: int | None, marker: str) -> None:
+def kill_family(belongs: Callable[[Process], bool]) -> None:
     # In rounds, because a process can fork between the look and the kill.
     for _ in range(_KILL_ROUNDS):
-        if not (processes := family(session, marker)):
+        if not (processes := family(belongs)):
             return
         send(processes, signal.SIGKILL)
 
@@ -70,6 +98,6 @@ def open_for_writing(processes: Iterable[Process]) -> set[Path]:
     return files
 
 
-def _read(pid: str, name: str) -> bytes:
+def _read(pid: int, name: str) -> bytes:
     with open(f"/proc/{pid}/{name}", "rb") as file:
         return file.read()

@@ -4,62 +4,124 @@ import random
 import threading
 import time
 from collections import deque
+from collections.abc import Callable
+from dataclasses import dataclass
 from functools import partial
 
 from spotrun.agent.assignment import Assignment
+from spotrun.agent.fuse import blown_by
 from spotrun.agent.patience import patiently
+from spotrun.ledger import keys, timing
+from spotrun.ledger.files import log_tail
 from spotrun.ledger.journal import Journal
-from spotrun.ledger.records import Claim, End, TrialDefinition
+from spotrun.ledger.records import OWN_FAILURES, Claim, End, Stop, TrialDefinition
 from spotrun.ledger.sweep import Ledger
 
-_IDLE_LOOK_S = 30
+
+@dataclass(frozen=True)
+class Work:
+    trial: TrialDefinition
+    claim: Claim
+    earlier: list[Claim | End]
 
 
 class Queue:
-    def __init__(self, ledger: Ledger, journal: Journal, assignment: Assignment) -> None:
+    def __init__(
+        self,
+        ledger: Ledger,
+        journal: Journal,
+        assignment: Assignment,
+        may_judge: Callable[[], bool],
+    ) -> None:
+        """`may_judge` says whether others' silence can be theirs, and not S3's."""
         self._ledger = ledger
+        self._history = ledger.history
         self._journal = journal
-        self._rental = assignment.rental
+        self._assignment = assignment
+        self._may_judge = may_judge
         self._lock = threading.Lock()
-        trials = ledger.history.trials
-        own = trials[assignment.lane :: assignment.lanes]
-        others = [t for i, t in enumerate(trials) if i % assignment.lanes != assignment.lane]
-        random.Random(assignment.rental).shuffle(others)
-        self._preferred = own + others
-        self._by_id = {trial.id: trial for trial in trials}
         self._candidates: deque[TrialDefinition] = deque()
         self._next_look = 0.0
+        self._looked_at_revision = 0.0
+        self._any_succeeded = False
 
-    def take(self, last_chance: bool) -> tuple[Claim, TrialDefinition] | None:
+    @property
+    def is_open(self) -> bool:
+        return not self._history.stop and self._assignment.rental not in self._history.retired
+
+    def take(self, last_chance: bool) -> Work | None:
         """Claims a trial. With `last_chance`, None means that the ledger has none to give."""
-        history = self._ledger.history
+        history = self._history
         with self._lock:
-            if not self._candidates and (last_chance or time.monotonic() >= self._next_look):
+            revised = history.revised_at != self._looked_at_revision
+            look_due = last_chance or time.monotonic() >= self._next_look
+            if revised or (look_due and not self._candidates):
                 self._look()
-            while self._candidates:
+            while self._candidates and self.is_open:
                 trial = self._candidates.popleft()
-                number = max((each.attempt for each in history.attempts(trial.id)), default=0) + 1
-                claim = Claim(trial.id, number, self._rental, time.time())
+                if history.state(trial.id) != "pending":
+                    continue
+                earlier = history.attempts(trial.id)
+                claim = history.next_claim(trial.id, self._assignment.rental, time.time())
                 holder = patiently(partial(self._ledger.claim, claim))
                 history.apply([holder])
                 if holder == claim:
                     self._journal.append(claim)
-                    return claim, trial
+                    return Work(trial, claim, earlier)
                 self._look()
             return None
 
-    def finish(self, end: End) -> None:
+    def finish(self, trial: TrialDefinition, end: End) -> None:
         standing = patiently(partial(self._ledger.end, end))
         with self._lock:
-            self._ledger.history.apply([standing])
-            self._journal.append(standing)
-            trial = self._by_id[end.trial]
-            if self._ledger.history.state(trial.id) == "pending" and trial not in self._candidates:
+            self._record(standing)
+            self._any_succeeded |= standing.reason == "succeeded"
+            state = self._history.state(trial.id)
+            if state == "pending":
                 self._candidates.appendleft(trial)
+            elif standing.reason in OWN_FAILURES and not self._any_succeeded:
+                self._check_fuse()
 
-    def _look(self) -> None:
+    def doubts_others(self, since: float) -> bool:
+        """Whether a trial is running on an instance that has not been heard of since then."""
+        with self._lock:
+            claims = self._history.open_claims()
+            return self.is_open and any(self._history.last_sign_of(c) < since for c in claims)
+
+    def _record(self, end: End) -> None:
+        self._history.apply([end])
+        self._journal.append(end)
+
+    def _read(self) -> None:
         patiently(self._ledger.read_journals)
         patiently(self._ledger.read_claims)
-        state = self._ledger.history.state
-        self._candidates = deque(each for each in self._preferred if state(each.id) == "pending")
-        self._next_look = time.monotonic() + _IDLE_LOOK_S
+
+    def _look(self) -> None:
+        history, lane, lanes = self._history, self._assignment.lane, self._assignment.lanes
+        patiently(self._ledger.read_control)
+        self._looked_at_revision = history.revised_at
+        # Taken before the reading, in case this process is frozen in between.
+        silent_since = self._ledger.store.now() - timing.STALE_S if self._may_judge() else 0
+        self._read()
+        for lost in history.lost_attempts(silent_since):
+            if lost.rental != self._assignment.rental:
+                self._record(patiently(partial(self._ledger.end, lost)))
+        in_lane = {trial.id for trial in history.trials[lane::lanes]}
+        pending = history.pending()
+        others = [trial for trial in pending if trial.id not in in_lane]
+        random.Random(self._assignment.rental).shuffle(others)
+        self._candidates = deque([trial for trial in pending if trial.id in in_lane] + others)
+        self._next_look = time.monotonic() + timing.HEARTBEAT_S
+
+    def _check_fuse(self) -> None:
+        history, store = self._history, self._ledger.store
+        self._read()
+        self._any_succeeded = any(history.state(each.id) == "succeeded" for each in history.trials)
+        if self._any_succeeded or not (failures := blown_by(history, time.time())):
+            return
+        last = failures[-1]
+        tail = patiently(lambda: log_tail(store, keys.trial_log(last.trial, last.attempt), 20))
+        reason = (
+            f"The first {len(failures)} trials all failed. The log of {last.trial} ends:\n{tail}"
+        )
+        patiently(lambda: self._ledger.request_stop(Stop(time.time(), "failed", reason)))

@@ -1,7 +1,9 @@
-"""Whether the agent should wind down."""
+"""Whether the agent should wind down, and how long its trials have."""
 
 import math
 import time
+
+from spotrun.ledger import timing
 
 # A powering-off machine signals every process at once, and a trial may be gone first.
 _SAME_MOMENT_S = 1
@@ -10,16 +12,35 @@ _SAME_MOMENT_S = 1
 class Shutdown:
     """Plain attributes, so that a signal handler may set them."""
 
-    def __init__(self, latest_at: float) -> None:
-        self._at = latest_at
+    def __init__(self, stop_at: float, grace_s: float) -> None:
+        self.stop_at = stop_at
+        self.reclaimed = False
+        self._grace_s = grace_s
+        self._requested = False
+        self._kill_at = math.inf
         self._signalled_at = math.inf
 
     @property
     def begun(self) -> bool:
-        return time.time() >= self._at
+        # Remembered, since a later stop time cannot undo what winding down has done.
+        self._requested |= time.time() >= self.stop_at - self._grace_s - timing.SAVE_S
+        return self._requested
+
+    @property
+    def signalled(self) -> bool:
+        return self._signalled_at < math.inf
+
+    def grace_is_over(self, asked_at: float) -> bool:
+        return time.time() >= min(asked_at + self._grace_s, self._kill_at)
 
     def request(self) -> None:
-        self._at = min(self._at, time.time())
+        self._requested = True
+
+    def reclaim(self, at: float) -> None:
+        """Leaves the last of the notice for uploads, even if that cuts the grace period."""
+        self._kill_at = at - min(timing.SAVE_S, (at - time.time()) / 2)
+        self.reclaimed = True
+        self.request()
 
     def machine_going_down(self) -> None:
         self._signalled_at = min(self._signalled_at, time.time())

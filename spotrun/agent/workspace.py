@@ -1,17 +1,19 @@
 """Each attempt's own folders: a copy of the code, with links to what `setup` made."""
 
-import itertools
-import logging
 import os
+import re
 import shutil
+from collections import deque
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-# A folder from `setup` with more entries than this, such as a data set, is linked whole.
-# A smaller one, such as an empty `logs/`, is made anew, so that trials do not share it.
-_LARGEST_PRIVATE_FOLDER = 200
+# What `setup` made is mirrored folder by folder, so that trials do not write into each other's.
+# A crowded folder, such as a data set's, is linked whole, as are the deepest of very many.
+_CROWDED = 200
+_MOST_MIRRORED = 2000
 _LONGEST_NAME_BYTES = 850  # S3 allows 1,024 for the whole key
+_NOT_IN_A_KEY = re.compile("[\x00-\x1f\ud800-\udfff\ufffe\uffff]")
 
 
 class Code:
@@ -21,17 +23,24 @@ class Code:
         self.folder = folder
         self._shipped = set(_walk(folder))
 
-    def copy_to(self, target: Path, source: Path | None = None) -> None:
-        target.mkdir()
-        for entry in (source or self.folder).iterdir():
-            copy = target / entry.name
-            shipped = entry in self._shipped
-            if entry.is_dir() and not entry.is_symlink() and (shipped or _is_small(entry)):
-                self.copy_to(copy, entry)
-            elif shipped:
-                shutil.copy2(entry, copy, follow_symlinks=False)
-            else:
-                copy.symlink_to(entry)
+    def copy_to(self, target: Path) -> None:
+        folders, mirrored = deque([(self.folder, target)]), 0
+        while folders:
+            source, copy = folders.popleft()
+            entries = sorted(source.iterdir())
+            if source != self.folder and source not in self._shipped:
+                if _is_shared(source, entries) or mirrored + len(entries) > _MOST_MIRRORED:
+                    copy.symlink_to(source)
+                    continue
+                mirrored += len(entries)
+            copy.mkdir()
+            for entry in entries:
+                if entry.is_dir() and not entry.is_symlink() and os.access(entry, os.R_OK):
+                    folders.append((entry, copy / entry.name))
+                elif entry in self._shipped:
+                    shutil.copy2(entry, copy / entry.name, follow_symlinks=False)
+                else:
+                    (copy / entry.name).symlink_to(entry)
 
 
 class Workspace:
@@ -71,6 +80,21 @@ class Workspace:
                             found[name] = file
         return found
 
+    def left_behind(self) -> list[str]:
+        """What is in the output and checkpoint folders and cannot be stored."""
+        kept = {self.checkpoint / name for name in links_in(self.checkpoint)}
+        kept |= {*files_in(self.output).values(), *files_in(self.checkpoint).values()}
+        return [
+            str(each.relative_to(self._own))
+            for each in [*_walk(self.output), *_walk(self.checkpoint)]
+            if each not in kept and (each.is_symlink() or not each.is_dir())
+        ]
+
+    def last_activity(self) -> float:
+        """When the trial last wrote to any of its folders."""
+        places = [self.work, self.output, self.checkpoint]
+        return last_change([self.metrics, *places, *(f for place in places for f in _walk(place))])
+
     def _written_here(self, file: Path, name: str) -> bool:
         original = self._code.folder / name
         return not original.exists() or signature(original) != signature(file)
@@ -81,6 +105,30 @@ def files_in(folder: Path) -> dict[str, Path]:
     return {name: file for name, file in named if _storable(file, name)}
 
 
+def links_in(folder: Path) -> dict[str, str]:
+    """The links that stay inside a folder, such as `latest`, with the names that they lead to."""
+    top = Path(os.path.realpath(folder))
+    targets = {each: Path(os.path.realpath(each)) for each in _walk(folder) if each.is_symlink()}
+    return {
+        link.relative_to(folder).as_posix(): target.relative_to(top).as_posix()
+        for link, target in targets.items()
+        if top in target.parents
+    }
+
+
+def last_change_in(folder: Path) -> float:
+    """Counts folders too, which is how a deletion or a rename shows."""
+    return last_change([folder, *_walk(folder)])
+
+
+def last_change(paths: list[Path]) -> float:
+    times = [0.0]
+    for path in paths:
+        with suppress(OSError):
+            times.append(path.lstat().st_mtime)
+    return max(times)
+
+
 def signature(file: Path) -> tuple[int, int]:
     """Changes when the file does."""
     status = file.stat()
@@ -88,12 +136,8 @@ def signature(file: Path) -> tuple[int, int]:
 
 
 def _storable(file: Path, name: str) -> bool:
-    if not os.path.isfile(file):
-        return False
-    fits_a_key = name.isprintable() and len(name.encode()) <= _LONGEST_NAME_BYTES
-    if not (storable := fits_a_key and os.access(file, os.R_OK)):
-        logging.warning("Not collecting %r: it is unreadable, or S3 cannot hold its name.", name)
-    return storable
+    fits_a_key = not _NOT_IN_A_KEY.search(name) and len(name.encode()) <= _LONGEST_NAME_BYTES
+    return fits_a_key and os.path.isfile(file) and os.access(file, os.R_OK)
 
 
 def _walk(folder: Path) -> Iterator[Path]:
@@ -102,5 +146,5 @@ def _walk(folder: Path) -> Iterator[Path]:
             yield Path(parent, name)
 
 
-def _is_small(folder: Path) -> bool:
-    return next(itertools.islice(_walk(folder), _LARGEST_PRIVATE_FOLDER, None), None) is None
+def _is_shared(folder: Path, entries: list[Path]) -> bool:
+    return len(entries) > _CROWDED or folder.name == ".git" or folder / "pyvenv.cfg" in entries

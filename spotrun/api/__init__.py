@@ -1,28 +1,33 @@
 """What the commands do, as functions. `spotrun.__all__` lists the public ones."""
 
 from spotrun.api.authoring import init, schema
-from spotrun.api.fetching import logs, pull
+from spotrun.api.cleaning import gc
 from spotrun.api.planning import plan
+from spotrun.api.pulling import pull
 from spotrun.api.reading import list_sweeps, results, status
-from spotrun.api.running import cancel, submit
+from spotrun.api.running import cancel, resume, submit
+from spotrun.api.streaming import logs
 from spotrun.report.plan import Plan, PlannedPool, PlannedTrial
-from spotrun.report.sweep import Attempt, Instance, Sweep, Trial
+from spotrun.report.sweep import Attempt, Instance, Leftover, Sweep, Trial
 
 __all__ = [
     "Attempt",
     "Instance",
+    "Leftover",
     "Plan",
     "PlannedPool",
     "PlannedTrial",
     "Sweep",
     "Trial",
     "cancel",
+    "gc",
     "init",
     "list_sweeps",
     "logs",
     "plan",
     "pull",
     "results",
+    "resume",
     "schema",
     "status",
     "submit",

@@ -2,8 +2,8 @@
 
 import math
 import os
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from spotrun import command
@@ -12,7 +12,9 @@ from spotrun.aws.cloud import Cloud
 from spotrun.aws.market import live_offers
 from spotrun.aws.meanings import as_cloud_errors, explain
 from spotrun.cost.offers import Offer
-from spotrun.ledger.records import TrialDefinition
+from spotrun.ledger import timing
+from spotrun.ledger.history import Rental
+from spotrun.ledger.records import Job, TrialDefinition
 from spotrun.ledger.store import AWS_ERRORS
 from spotrun.report import wording
 from spotrun.report.plan import Plan, PlannedPool, PlannedTrial
@@ -34,8 +36,10 @@ class Draft:
     """A spec that has passed the checks that need no account."""
 
     source: SpecFile
-    trials: list[TrialDefinition]
+    trials: list[TrialDefinition]  # those to run now
     selection: Selection
+    rentals: Sequence[Rental] = ()  # what a resumed sweep has rented so far
+    measured_s: float | None = None  # and how long its trials take
 
     @classmethod
     def load(cls, spec: str | os.PathLike[str], overrides: Iterable[str]) -> "Draft":
@@ -45,13 +49,35 @@ class Draft:
         return draft
 
     @property
+    def duration_s(self) -> float | None:
+        return self.measured_s or self.source.spec.trial.duration
+
+    @property
+    def job(self) -> Job:
+        spec = self.source.spec
+        return Job(
+            command=spec.trial_command,
+            setup=spec.setup,
+            env=spec.env,
+            outputs=spec.outputs,
+            metric_name=spec.metric.name if spec.metric else None,
+            metric_goal=spec.metric.goal if spec.metric else "minimize",
+            metric_pattern=spec.metric.pattern if spec.metric else None,
+            timeout_s=spec.trial.timeout,
+            retries=spec.trial.retries,
+            grace_s=spec.trial.grace,
+            checkpoint_every_s=spec.trial.checkpoint_every,
+            stall_s=spec.trial.stall,
+        )
+
+    @property
     def limits(self) -> Limits:
         spec, fleet = self.source.spec, self.source.spec.fleet
         return Limits(
             budget_usd=spec.budget,
             grace_s=spec.trial.grace,
             max_instances=fleet.max_instances,
-            duration_s=spec.trial.duration or ASSUMED_DURATION_S,
+            duration_s=self.duration_s or ASSUMED_DURATION_S,
             any_pool_will_do=bool(fleet.max_price or fleet.instance_types or fleet.gpu),
         )
 
@@ -63,7 +89,7 @@ class Draft:
         pools = workload.ranked(priced_pools(self.source, offers, disk_gb))
         instances = self._first_instances(pools)
         workload = Workload(len(self.trials), limits.duration_s, instances)
-        cost_usd = workload.cost_usd(pools[0]) if spec.trial.duration else None
+        cost_usd = workload.cost_usd(pools[0]) if self.duration_s else None
         return Plan(
             name=self.source.name,
             command=command.display(spec.trial_command, self.trials[0].params),
@@ -75,22 +101,30 @@ class Draft:
             simulated=cloud.simulated,
             instances=instances,
             estimated_cost_usd=cost_usd,
-            estimated_seconds=workload.seconds(pools[0]) if spec.trial.duration else None,
+            estimated_seconds=workload.seconds(pools[0]) if self.duration_s else None,
             budget_usd=spec.budget,
             code_files=len(self.selection.sizes),
             code_bytes=self.selection.total_bytes,
             notes=[*notes, *self._notes(cloud, cost_usd)],
         )
 
+    @property
+    def _spent_usd(self) -> float:
+        """Counted at the bids, as the budget is."""
+        return -budget.available_usd(0, [each for each in self.rentals if each.ended], now=0)
+
     def _first_instances(self, pools: list[Pool]) -> int:
-        actions = decide(Snapshot(self.limits, len(self.trials), pools), now=0)
-        if count := sum(isinstance(action, Rent) for action in actions):
+        limits = replace(self.limits, budget_usd=self.limits.budget_usd - self._spent_usd)
+        actions = decide(Snapshot(limits, len(self.trials), pools), now=0)
+        count = sum(isinstance(action, Rent) for action in actions)
+        if count := max(count, sum(not each.ended for each in self.rentals)):
             return count
-        least = budget.price_of_work(pools[0], budget.SHORTEST_WORK_S, self.limits.grace_s)
+        least = budget.price_of_work(pools[0], timing.SHORTEST_WORK_S, limits.grace_s)
+        what, how = ("what is left ", " with --budget") if self.rentals else ("", "")
         raise self.source.document.error(
             ("budget",),
-            f"cannot pay for one {pools[0].offer.type.name} to boot, work for a minute and shut "
-            f"down. Raise it to at least ${math.ceil(least * 100) / 100:.2f}.",
+            f"{what}cannot pay for one {pools[0].offer.type.name} to boot, work for a minute and "
+            f"shut down. Raise it{how} to at least {wording.at_least(self._spent_usd + least)}.",
         )
 
     def _check_size(self) -> None:
@@ -107,7 +141,7 @@ class Draft:
 
     def _notes(self, cloud: Cloud, cost_usd: float | None) -> Iterable[str]:
         spec, selection = self.source.spec, self.selection
-        if not spec.fleet.regions and not cloud.configured_region:
+        if not spec.fleet.regions and not cloud.configured_region and not self.rentals:
             yield f"No region is set, so {cloud.region} is used. `fleet.regions` chooses others."
         if selection.left_out:
             yield (
@@ -119,7 +153,7 @@ class Draft:
         names = list(dict.fromkeys(name for trial in self.trials for name in trial.params))
         if unused := command.unused(spec.trial_command, names):
             yield f"Not in the command, so only in $SPOTRUN_PARAMS: {_some(unused)}."
-        if cost_usd and cost_usd > spec.budget:
+        if cost_usd and cost_usd > spec.budget - self._spent_usd:
             yield "The estimate is above the budget, so the sweep will probably stop unfinished."
         yield from doubts(spec)
 

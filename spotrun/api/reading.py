@@ -81,9 +81,17 @@ def read_sweep(cloud: Cloud, ledger: Ledger) -> Sweep:
             history.apply(sightings.news(history.rentals(), seen, now, watching=False))
     if history.pending() or history.open_claims():
         ledger.read_claims()
-        ledger.read_stop()
+        ledger.read_control()
         history.apply(history.lost_attempts())
     return summarise(ledger, ledger.store.now())
+
+
+def find_trial(sweep: Sweep, wanted: str) -> Trial:
+    for trial in sweep.trials:
+        if wanted and trial.id.lstrip("0") == wanted.lstrip("0"):
+            return trial
+    first, last = sweep.trials[0].id, sweep.trials[-1].id
+    raise InputError(f"{sweep.id} has no trial `{wanted}`. Choose from {first} to {last}.")
 
 
 def _overridden_metric(ledger: Ledger, overrides: list[str]) -> Metric | None:

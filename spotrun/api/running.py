@@ -1,27 +1,33 @@
-"""Starting and cancelling sweeps."""
+"""Starting, resuming and cancelling sweeps."""
 
 import os
 import tempfile
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 
 from spotrun import __version__
 from spotrun.api.planning import LIVE_PRICES, Draft
 from spotrun.api.reading import open_ledger, read_sweep
-from spotrun.aws.account import ensure_bucket, ensure_role
+from spotrun.api.revising import revise
+from spotrun.aws.account import ensure_bucket, ensure_role, find_bucket
 from spotrun.aws.cloud import Cloud
 from spotrun.aws.meanings import as_cloud_errors
-from spotrun.errors import SpotrunError
+from spotrun.errors import InputError, SpotrunError
 from spotrun.ledger import keys
 from spotrun.ledger.index import create_sweep
-from spotrun.ledger.records import Job, Manifest, Stop, dump
+from spotrun.ledger.lease import Lease
+from spotrun.ledger.records import Manifest, Stop, dump
 from spotrun.ledger.sweep import Ledger
+from spotrun.report import wording
 from spotrun.report.plan import Plan
 from spotrun.report.summary import summarise
 from spotrun.report.sweep import Sweep
 from spotrun.scheduler.launcher import Launcher, open_sites
-from spotrun.scheduler.loop import Scheduler
+from spotrun.scheduler.loop import Mandate, Scheduler
+from spotrun.scheduler.observer import Observer
 from spotrun.scheduler.policy import Limits
 from spotrun.scheduler.supply import Supply, listed_offers
 from spotrun.ship.archives import pack_agent, pack_code
@@ -34,39 +40,84 @@ def submit(
     spec: str | os.PathLike[str],
     *,
     overrides: Iterable[str] = (),
+    detach: bool = False,
+    first: int | None = None,
     confirm: Callable[[Plan], bool] = lambda _: True,
     on_update: Callable[[Sweep], None] = lambda _: None,
     on_message: Callable[[str], None] = lambda _: None,
 ) -> Sweep:
     """Runs a sweep, and returns once its last instance has ended.
 
-    Nothing is created or rented until `confirm` has accepted the plan.
+    Nothing is created or rented until `confirm` has accepted the plan. With `detach` it returns
+    once the instances have the code. With `first` it pauses after that many trials.
     """
-    draft = Draft.load(spec, overrides)
+    if first is not None and first < 1:
+        raise InputError(f"`first` must be at least 1, not {first}.")
+    whole = Draft.load(spec, overrides)
+    draft = replace(whole, trials=whole.trials[:first])
+    later = len(whole.trials) - len(draft.trials)
+    notes = [f"It then pauses, and `resume` runs the other {later:,}."] if later else []
     cloud = Cloud()
-    supply = Supply.survey(cloud, draft.source, listed_offers(draft.source, cloud.region))
-    plan = draft.plan(cloud, supply.offers(cloud), supply.disk_gb, LIVE_PRICES, [])
-    if not confirm(plan):
-        raise SpotrunError("Nothing was rented.")
-    with tempfile.TemporaryDirectory(prefix="spotrun-") as folder:
-        cargo = Cargo(Path(folder, "agent.tar.gz"), Path(folder, "code.tar.gz"), KeyPair.generate())
+    supply, plan = _agree(cloud, draft, cloud.region, notes, confirm)
+    with _empty_cargo() as cargo:
         pack_code(draft.selection, cargo.code)
-        pack_agent(cargo.agent)
         bucket = ensure_bucket(cloud, plan.pools[0].region)
         ensure_role(cloud)
-        sites = open_sites(cloud, supply)
-        ledger = create_sweep(bucket, _manifest(draft, cloud), draft.trials, cargo.code)
-        launcher = Launcher(cloud, ledger, supply, sites, cargo)
-        scheduler = Scheduler(cloud, ledger, draft.limits, launcher, on_message)
-        scheduler.run(lambda: on_update(summarise(ledger, ledger.store.now())))
-    sweep = _conclude(ledger)
-    on_update(sweep)
-    return sweep
+        sites = open_sites(cloud, supply, bucket)
+        ledger = create_sweep(bucket, _manifest(draft, cloud, first), whole.trials, cargo.code)
+        with (lease := Lease(ledger)).held():
+            mandate = Mandate(lease, Launcher(cloud, ledger, supply, sites, cargo), detach)
+            scheduler = Scheduler(cloud, ledger, draft.limits, mandate, on_message)
+            scheduler.run(lambda: on_update(summarise(ledger, ledger.store.now())))
+    return _conclude(ledger, on_update)
+
+
+@as_cloud_errors()
+def resume(
+    sweep: str | None = None,
+    *,
+    budget: float | None = None,
+    retry_failed: bool = False,
+    overrides: Iterable[str] = (),
+    detach: bool = False,
+    confirm: Callable[[Plan], bool] = lambda _: True,
+    on_update: Callable[[Sweep], None] = lambda _: None,
+    on_message: Callable[[str], None] = lambda _: None,
+) -> Sweep:
+    """Runs what is unfinished, with the stored spec and code, and adopts any live instances.
+
+    `budget` is the new total, with what has been spent.
+    """
+    cloud = Cloud()
+    ledger = open_ledger(cloud, sweep)
+    with _empty_cargo() as cargo, (lease := Lease(ledger)).held():
+        observer = Observer(cloud, ledger)
+        ledger.read_journals()
+        observer.look()
+        ledger.read_claims()
+        observer.journal.flush()
+        ledger.store.download(keys.CODE, cargo.code)
+        draft, revision = revise(ledger, cargo.code, overrides, budget, retry_failed)
+        if draft.trials:
+            spent = summarise(ledger, ledger.store.now()).cost_usd
+            notes = [f"{wording.money(spent)} of the budget is already spent."]
+            region = ledger.manifest.default_region or cloud.region
+            supply, _ = _agree(cloud, draft, region, notes, confirm)
+            ensure_role(cloud)
+            sites = open_sites(cloud, supply, ledger.bucket)
+            lease.revise(revision)
+            mandate = Mandate(lease, Launcher(cloud, ledger, supply, sites, cargo), detach)
+            scheduler = Scheduler(cloud, ledger, draft.limits, mandate, on_message)
+            scheduler.run(lambda: on_update(summarise(ledger, ledger.store.now())))
+        else:
+            on_message(f"{ledger.manifest.id} has no trial left to run.")
+            Scheduler(cloud, ledger, draft.limits).run()
+    return _conclude(ledger, on_update)
 
 
 @as_cloud_errors()
 def cancel(sweep: str | None = None) -> Sweep:
-    """Stops a sweep for good, and returns once its last instance has ended.
+    """Stops a sweep, and returns once its last instance has ended.
 
     Running trials get their grace period to save. A finished sweep stays as it is.
     """
@@ -75,45 +126,60 @@ def cancel(sweep: str | None = None) -> Sweep:
     if (found := read_sweep(cloud, ledger)).state == "finished":
         return found
     # Afresh, so that the ends that reading only presumed are looked into and recorded.
-    ledger = open_ledger(cloud, found.id)
+    ledger = Ledger(ledger.bucket, found.id)
+    ledger.read_journals()  # which sets the clock
     ledger.request_stop(Stop(ledger.store.now(), "cancelled", "`spotrun cancel` was run."))
     ledger.read_journals()
-    limits = Limits(ledger.manifest.budget_usd, ledger.manifest.job.grace_s)
-    Scheduler(cloud, ledger, limits).run()
+    Scheduler(cloud, ledger, Limits(ledger.settings.budget_usd, ledger.settings.job.grace_s)).run()
     return _conclude(ledger)
 
 
-def _conclude(ledger: Ledger) -> Sweep:
+def _agree(
+    cloud: Cloud, draft: Draft, region: str, notes: list[str], confirm: Callable[[Plan], bool]
+) -> tuple[Supply, Plan]:
+    supply = Supply.survey(cloud, draft.source, listed_offers(draft.source, region))
+    bucket = find_bucket(cloud)
+    if bucket and (away := sorted(supply.subnets.keys() - {bucket.region})):
+        transfer = (
+            f"The bucket is in {bucket.region}. AWS charges about $0.02 a GB for checkpoints and "
+            f"outputs sent there from {', '.join(away)}, and the budget does not count that."
+        )
+        notes = [*notes, transfer]
+    plan = draft.plan(cloud, supply.offers(cloud), supply.disk_gb, LIVE_PRICES, notes)
+    if not confirm(plan):
+        raise SpotrunError("Nothing was rented.")
+    return supply, plan
+
+
+@contextmanager
+def _empty_cargo() -> Iterator[Cargo]:
+    """It has the agent, and a place for the code."""
+    with tempfile.TemporaryDirectory(prefix="spotrun-") as folder:
+        cargo = Cargo(Path(folder, "agent.tar.gz"), Path(folder, "code.tar.gz"), KeyPair.generate())
+        pack_agent(cargo.agent)
+        yield cargo
+
+
+def _conclude(ledger: Ledger, on_update: Callable[[Sweep], None] = lambda _: None) -> Sweep:
     """Leaves the outcome in S3 as one document, for readers without spotrun."""
     sweep = summarise(ledger, ledger.store.now())
     ledger.store.write(keys.RESULTS, dump(sweep.to_json()))
+    on_update(sweep)
     return sweep
 
 
-def _manifest(draft: Draft, cloud: Cloud) -> Manifest:
-    spec = draft.source.spec
-    job = Job(
-        command=spec.trial_command,
-        setup=spec.setup,
-        env=spec.env,
-        outputs=spec.outputs,
-        metric_name=spec.metric.name if spec.metric else None,
-        metric_goal=spec.metric.goal if spec.metric else "minimize",
-        metric_pattern=spec.metric.pattern if spec.metric else None,
-        timeout_s=spec.trial.timeout,
-        retries=spec.trial.retries,
-        grace_s=spec.trial.grace,
-        checkpoint_every_s=spec.trial.checkpoint_every,
-    )
+def _manifest(draft: Draft, cloud: Cloud, first: int | None) -> Manifest:
     return Manifest(
         id="",
         name=draft.source.name,
         created_at=time.time(),
-        job=job,
+        job=draft.job,
         spec=draft.source.document.data,
-        budget_usd=spec.budget,
+        budget_usd=draft.source.spec.budget,
         simulated=cloud.simulated,
         git_commit=draft.selection.git_commit,
         git_dirty=draft.selection.git_dirty,
         spotrun_version=__version__,
+        default_region=cloud.region,
+        first=first,
     )

@@ -24,7 +24,7 @@ def unless(*codes: str) -> Iterator[None]:
 
 
 def find_bucket(cloud: Cloud) -> Store | None:
-    name = _bucket_name(cloud)
+    name = bucket_name(cloud)
     s3 = cloud.s3(cloud.region)
     try:
         # Anyone can guess the name and take it first, and the user's code goes into it.
@@ -45,7 +45,7 @@ def find_bucket(cloud: Cloud) -> Store | None:
 def ensure_bucket(cloud: Cloud, region: str) -> Store:
     if bucket := find_bucket(cloud):
         return bucket
-    name, s3 = _bucket_name(cloud), cloud.s3(region)
+    name, s3 = bucket_name(cloud), cloud.s3(region)
     # New buckets are private and encrypted by default.
     with unless("BucketAlreadyOwnedByYou", "OperationAborted"):
         if region == "us-east-1":
@@ -81,7 +81,7 @@ def ensure_role(cloud: Cloud) -> None:
         iam.create_service_linked_role(AWSServiceName="spot.amazonaws.com")
     with unless("EntityAlreadyExists"):
         iam.create_role(RoleName=ROLE, AssumeRolePolicyDocument=template("instance-trust.json"))
-    policy = template("instance-policy.json", bucket=_bucket_name(cloud))
+    policy = template("instance-policy.json", bucket=bucket_name(cloud))
     iam.put_role_policy(RoleName=ROLE, PolicyName="ledger", PolicyDocument=policy)
     with unless("EntityAlreadyExists"):
         iam.create_instance_profile(InstanceProfileName=ROLE)
@@ -90,5 +90,5 @@ def ensure_role(cloud: Cloud) -> None:
         iam.add_role_to_instance_profile(InstanceProfileName=ROLE, RoleName=ROLE)
 
 
-def _bucket_name(cloud: Cloud) -> str:
+def bucket_name(cloud: Cloud) -> str:
     return f"spotrun-{cloud.account}"

@@ -15,23 +15,26 @@ from spotrun.aws.account import ROLE, unless
 from spotrun.aws.cloud import Cloud
 from spotrun.aws.images import Image
 from spotrun.aws.network import Subnet
-from spotrun.ledger.records import Launch
+from spotrun.ledger.records import RECLAIMED, Launch
 from spotrun.ledger.store import AWS_ERRORS, error_code
 
 if TYPE_CHECKING:
     from mypy_boto3_ec2.type_defs import InstanceTypeDef
 
+BUCKET_TAG = "spotrun:bucket"
 SWEEP_TAG = "spotrun:sweep"
 RENTAL_TAG = "spotrun:rental"
 SSH_PORT_TAG = "spotrun:ssh-port"
 
 _REPLAYS = 3
+_ENDING = ("shutting-down", "terminated")
 
 
 @dataclass(frozen=True)
 class Site:
     """What a launch in one region needs."""
 
+    bucket: str
     image: Image
     subnets: dict[str, Subnet]
     security_group: str
@@ -50,6 +53,7 @@ class Sighting:
     end_reason: str
     address: str | None
     ssh_port: int
+    sweep: str = ""
 
 
 class LaunchRefused(Exception):
@@ -82,25 +86,38 @@ def run_instance(
 
 def sight_instances(cloud: Cloud, sweep: str, regions: set[str]) -> list[Sighting]:
     # By tag, because asking by id fails whole while one new id is still invisible.
+    return sight_tagged(cloud, SWEEP_TAG, sweep, regions)
+
+
+def sight_tagged(cloud: Cloud, tag: str, value: str, regions: set[str]) -> list[Sighting]:
     return [
         _sighting(region, instance)
         for region in sorted(regions)
         for page in cloud.ec2(region)
         .get_paginator("describe_instances")
-        .paginate(Filters=[{"Name": f"tag:{SWEEP_TAG}", "Values": [sweep]}])
+        .paginate(Filters=[{"Name": f"tag:{tag}", "Values": [value]}])
         for reservation in page["Reservations"]
         for instance in reservation["Instances"]
     ]
 
 
-def terminate_instance(cloud: Cloud, region: str, instance_id: str) -> None:
-    """Only a later sighting shows that it worked: NotFound can mean "not visible yet"."""
+def terminate_instance(cloud: Cloud, region: str, instance_id: str) -> bool:
+    """Whether EC2 says that it is ending. NotFound can mean "not visible yet"."""
     with unless("InvalidInstanceID.NotFound"):
-        cloud.ec2(region).terminate_instances(InstanceIds=[instance_id])
+        reply = cloud.ec2(region).terminate_instances(InstanceIds=[instance_id])
+        return any(
+            each["CurrentState"]["Name"] in _ENDING for each in reply["TerminatingInstances"]
+        )
+    return False
 
 
 def _request(sweep: str, launch: Launch, site: Site, user_data: str) -> dict[str, Any]:
-    tags = {"Name": f"spotrun {launch.rental}", SWEEP_TAG: sweep, RENTAL_TAG: launch.rental}
+    tags = {
+        "Name": f"spotrun {launch.rental}",
+        BUCKET_TAG: site.bucket,
+        SWEEP_TAG: sweep,
+        RENTAL_TAG: launch.rental,
+    }
     request: dict[str, Any] = {
         "ClientToken": launch.rental,
         "ImageId": launch.image_id,
@@ -153,17 +170,21 @@ def _request(sweep: str, launch: Launch, site: Site, user_data: str) -> dict[str
 def _sighting(region: str, instance: InstanceTypeDef) -> Sighting:
     tags = {tag["Key"]: tag["Value"] for tag in instance.get("Tags", [])}
     # Free text, such as "Service initiated (2026-11-11 10:33:45 GMT)", or with no time at all.
-    when = re.search(
-        r"\(([\d-]{10} [\d:]{8}) (GMT|UTC)\)", instance.get("StateTransitionReason", "")
-    )
+    transition = instance.get("StateTransitionReason", "")
+    when = re.search(r"\(([\d-]{10} [\d:]{8}) (GMT|UTC)\)", transition)
+    reason = instance.get("StateReason", {}).get("Code", "")
+    reason = reason or (RECLAIMED if transition.startswith("Service initiated") else "")
+    state = instance["State"]["Name"]
     return Sighting(
         id=instance["InstanceId"],
         region=region,
         rental=tags.get(RENTAL_TAG, ""),
-        gone=instance["State"]["Name"] in ("shutting-down", "terminated"),
+        # The reason decides the bill, and can show later than the state.
+        gone=state == "terminated" or (state in _ENDING and bool(reason)),
         launched_at=instance["LaunchTime"].timestamp(),
         ended_at=datetime.fromisoformat(f"{when[1]}+00:00").timestamp() if when else None,
-        end_reason=instance.get("StateReason", {}).get("Code", ""),
+        end_reason=reason,
         address=instance.get("PublicIpAddress"),
         ssh_port=int(tags.get(SSH_PORT_TAG, 22)),
+        sweep=tags.get(SWEEP_TAG, ""),
     )

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from mypy_boto3_ec2.type_defs import IpPermissionTypeDef, SecurityGroupTypeDef
 
 GROUP = "spotrun"
+GROUP_DESCRIPTION = "SSH for spotrun"
 _ECHO_URL = "https://checkip.amazonaws.com"
 _PROPAGATION_S = 120
 
@@ -98,7 +99,7 @@ def _find_or_create_group(cloud: Cloud, region: str, vpc: str) -> SecurityGroupT
     )["SecurityGroups"]
     if found:
         return found[0]
-    made = ec2.create_security_group(GroupName=GROUP, Description="SSH for spotrun", VpcId=vpc)
+    made = ec2.create_security_group(GroupName=GROUP, Description=GROUP_DESCRIPTION, VpcId=vpc)
     return {"GroupId": made["GroupId"], "IpPermissions": []}
 
 

@@ -19,5 +19,5 @@ def user_data(
         watchdog=json.dumps(template("watchdog.sh")),
         user=USER,
         stop_at=int(stop_at),
-        silence_minutes=timing.SILENCE_S // 60,
+        silence_minutes=f"{timing.SILENCE_S / 60:g}",
     )

@@ -3,6 +3,7 @@
 import errno
 import os
 import sys
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -10,6 +11,17 @@ import typer
 
 import spotrun
 from spotrun.cli import output, sandbox
+from spotrun.cli.options import (
+    Csv,
+    Detach,
+    Json,
+    Overrides,
+    Sandbox,
+    SpecPath,
+    SweepName,
+    TrialId,
+    Yes,
+)
 from spotrun.errors import InputError, SpotrunError
 
 app = typer.Typer(
@@ -20,23 +32,6 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-
-SpecPath = Annotated[Path, typer.Argument(metavar="SPEC", help="The sweep's YAML file.")]
-SweepName = Annotated[
-    str | None,
-    typer.Argument(metavar="[SWEEP]", help="An id, its start, or a name. Default: the latest."),
-]
-Overrides = Annotated[
-    list[str] | None,
-    typer.Option("--set", metavar="KEY=VALUE", help="Override a spec key. May be repeated."),
-]
-TrialId = Annotated[str | None, typer.Option("--trial", metavar="ID", help="Only this trial.")]
-Json = Annotated[bool, typer.Option("--json", help="Print one JSON document.")]
-Csv = Annotated[bool, typer.Option("--csv", help="Print CSV.")]
-Sandbox = Annotated[
-    bool,
-    typer.Option("--sandbox", envvar="SPOTRUN_SANDBOX", help="Use a free stand-in for AWS."),
-]
 
 
 def _print_version(wanted: bool) -> None:
@@ -93,27 +88,56 @@ def plan(
 def submit(
     spec: SpecPath,
     overrides: Overrides = None,
-    yes: Annotated[bool, typer.Option("--yes", "-y", help="Spend without asking.")] = False,
+    yes: Yes = False,
+    detach: Detach = False,
+    first: Annotated[
+        int | None,
+        typer.Option(min=1, metavar="N", help="Pause after N trials, and estimate the rest."),
+    ] = None,
     as_json: Json = False,
     in_sandbox: Sandbox = False,
 ) -> None:
     """Run a sweep and report what each experiment cost."""
-    from spotrun.cli.live import LiveView
+    from spotrun.cli.live import watch
 
     sandbox.enter(in_sandbox)
-    output.outlive_the_reader()
-    with LiveView(output.console(stderr=as_json), ask=not yes) as view:
-        sweep = spotrun.submit(
-            spec,
-            overrides=overrides or (),
-            confirm=view.confirm,
-            on_update=view.update,
-            on_message=view.say,
-        )
-    view.conclude(sweep, " --sandbox" if in_sandbox else "")
-    if as_json:
-        output.print_json(sweep.to_json())
-    raise typer.Exit(0 if sweep.succeeded else 1)
+    run = partial(spotrun.submit, spec, overrides=overrides or (), detach=detach, first=first)
+    raise typer.Exit(watch(run, "Submitted", ask=not yes, as_json=as_json))
+
+
+@app.command()
+def resume(
+    sweep: SweepName = None,
+    budget: Annotated[
+        float | None, typer.Option(metavar="USD", help="A new total, with what is spent.")
+    ] = None,
+    retry_failed: Annotated[
+        bool, typer.Option("--retry-failed", help="Run the failed trials again too.")
+    ] = False,
+    overrides: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--set", metavar="KEY=VALUE", help="Change `trial` or `fleet`, or add parameter values."
+        ),
+    ] = None,
+    yes: Yes = False,
+    detach: Detach = False,
+    as_json: Json = False,
+    in_sandbox: Sandbox = False,
+) -> None:
+    """Run what a sweep has left unfinished."""
+    from spotrun.cli.live import watch
+
+    sandbox.enter(in_sandbox)
+    run = partial(
+        spotrun.resume,
+        sweep,
+        budget=budget,
+        retry_failed=retry_failed,
+        overrides=overrides or (),
+        detach=detach,
+    )
+    raise typer.Exit(watch(run, "Resumed", ask=not yes, as_json=as_json))
 
 
 @app.command("list")
@@ -182,7 +206,7 @@ def cost(
 
 @app.command()
 def pull(
-    to: Annotated[Path, typer.Option(metavar="DIR", help="The folder to write into.")],
+    to: Annotated[str, typer.Option(metavar="DIR", help="The folder to write into.")],
     sweep: SweepName = None,
     trial: TrialId = None,
     best: Annotated[int | None, typer.Option(min=1, metavar="N", help="Only the best N.")] = None,
@@ -209,6 +233,20 @@ def cancel(sweep: SweepName = None, as_json: Json = False, in_sandbox: Sandbox =
     sandbox.enter(in_sandbox)
     output.say("Waiting for any running trials to save and their instances to end.", stderr=True)
     _show_status(spotrun.cancel(sweep), as_json)
+
+
+@app.command()
+def gc(
+    yes: Yes = False,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only show.")] = False,
+    as_json: Json = False,
+    in_sandbox: Sandbox = False,
+) -> None:
+    """Remove instances, volumes and security groups left behind."""
+    from spotrun.cli.cleaning import clean
+
+    sandbox.enter(in_sandbox)
+    clean(ask=not yes, dry_run=dry_run, as_json=as_json)
 
 
 @app.command()

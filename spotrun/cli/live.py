@@ -1,15 +1,13 @@
-"""What `submit` shows: the plan, progress as it happens, and the outcome."""
+"""What `submit` and `resume` show: the plan, progress as it happens, and the outcome."""
 
-import sys
+from collections.abc import Callable
 from types import TracebackType
 
 from rich.console import Console, Group, RenderableType
 from rich.live import Live
 from rich.progress_bar import ProgressBar
-from rich.prompt import Confirm
 
 from spotrun.cli import output
-from spotrun.errors import InputError
 from spotrun.report import tables, wording
 from spotrun.report.plan import Plan
 from spotrun.report.sweep import Sweep, Trial
@@ -17,10 +15,22 @@ from spotrun.report.sweep import Sweep, Trial
 _LEADERS_SHOWN = 15
 
 
+def watch(run: Callable[..., Sweep], verb: str, *, ask: bool, as_json: bool) -> int:
+    """Runs a sweep in a live view, and returns the exit status."""
+    output.outlive_the_reader()
+    with LiveView(output.console(stderr=as_json), ask=ask, verb=verb) as view:
+        sweep = run(confirm=view.confirm, on_update=view.update, on_message=view.say)
+    view.conclude(sweep)
+    if as_json:
+        output.print_json(sweep.to_json())
+    return 0 if sweep.succeeded or sweep.state == "running" else 1
+
+
 class LiveView:
     """Redraws in a terminal. Anywhere else it prints a line for each change."""
 
-    def __init__(self, console: Console, *, ask: bool) -> None:
+    def __init__(self, console: Console, *, ask: bool, verb: str = "Submitted") -> None:
+        self._verb = verb
         self._console = console
         self._ask = ask
         self._live = Live(console=console, transient=True, auto_refresh=False)
@@ -43,11 +53,9 @@ class LiveView:
         output.show(tables.plan_view(plan), "", on=self._console)
         if plan.simulated:
             self.say("This is the sandbox: trials run on this machine, and costs are simulated.")
-        elif self._ask and not sys.stdin.isatty():
-            raise InputError("There is no terminal to ask on. Add --yes to spend real money.")
         elif self._ask:
             question = f"Spend up to {wording.money(plan.budget_usd)} of real money?"
-            return Confirm.ask(question, console=self._console, default=False)
+            return output.agrees(self._console, question, "spend real money")
         return True
 
     def say(self, message: str, style: str = "") -> None:
@@ -55,12 +63,18 @@ class LiveView:
 
     def update(self, sweep: Sweep) -> None:
         if self._changed(sweep.id, "submitted"):
-            self.say(f"Submitted {sweep.id}. Its instances end themselves even if this stops.")
-        for instance in sweep.instances:
-            if self._changed(instance.id, instance.state) and not self._redraws:
+            # What ended before this command began is not news.
+            self._states |= {i.id: tables.instance_state(i) for i in sweep.instances if i.ended_at}
+            self._states |= {trial.id: trial.state for trial in sweep.trials}
+            if sweep.state == "running":
                 self.say(
-                    f"{instance.id} ({instance.instance_type}, {instance.zone}): {instance.state}"
+                    f"{self._verb} {sweep.id}. Its instances end themselves even if this stops."
                 )
+        for instance in sweep.instances:
+            state = tables.instance_state(instance)
+            was_reclaimed = instance.reclaimed and instance.ended_at
+            if self._changed(instance.id, state) and (was_reclaimed or not self._redraws):
+                self.say(f"{instance.id} ({instance.instance_type}, {instance.zone}): {state}")
         ended = [t for t in sweep.trials if t.state in ("succeeded", "failed")]
         news = [trial for trial in ended if self._changed(trial.id, trial.state)]
         for trial in news:
@@ -73,14 +87,22 @@ class LiveView:
         elif news:
             self.say(f"{wording.progress(sweep)}; {wording.spend(sweep)}")
 
-    def conclude(self, sweep: Sweep, flags: str) -> None:
+    def conclude(self, sweep: Sweep) -> None:
+        flags = " --sandbox" * sweep.simulated
+        if sweep.state == "running":
+            self.say(
+                "Detached. The instances work through the queue and end themselves. Nothing "
+                "replaces a reclaimed one, so if all are reclaimed the sweep pauses until "
+                f"`spotrun resume`.\nWatch it: spotrun status {sweep.id}{flags}"
+            )
+            return
         ran = any(trial.attempts for trial in sweep.trials)
         board: list[RenderableType] = [tables.leaderboard(sweep, _LEADERS_SHOWN), ""] if ran else []
         output.show("", tables.headline(sweep), *board, tables.bill_view(sweep), on=self._console)
         if failed := [trial for trial in sweep.trials if trial.state == "failed"]:
             self.say(f"See why: spotrun logs {sweep.id} --trial {failed[0].id}{flags}")
         elif ran:
-            self.say(f"Get the files: spotrun pull {sweep.id} --to results{flags}")
+            self.say(f"Get the files: spotrun pull {sweep.id} --to results/{sweep.id}{flags}")
 
     def _changed(self, name: str, state: str) -> bool:
         previous, self._states[name] = self._states.get(name), state
@@ -89,7 +111,7 @@ class LiveView:
     def _announce(self, sweep: Sweep, trial: Trial) -> None:
         last, params = trial.attempts[-1], wording.params(trial.params)
         if trial.state == "failed":
-            why = "timeout" if last.end == "timeout" else f"exit status {last.exit_status}"
+            why = f"exit status {last.exit_status}" if last.end == "failed" else last.end
             self.say(f"{trial.id} failed ({why}): {params}", "red")
             return
         if not self._redraws:

@@ -8,6 +8,8 @@ import re
 import sys
 from typing import TYPE_CHECKING
 
+from spotrun.errors import InputError
+
 if TYPE_CHECKING:
     from rich.console import Console, RenderableType
     from typing_extensions import Buffer
@@ -53,6 +55,17 @@ def show(*parts: RenderableType, on: Console | None = None) -> None:
             screen.print(part)
     # Tables are padded to their full width, which shows in logs and in copied text.
     print(re.sub(r" +\n", "\n", captured.get()), end="", file=screen.file, flush=True)
+
+
+def agrees(screen: Console, question: str, action: str) -> bool:
+    from rich.prompt import Confirm
+
+    if not sys.stdin.isatty():
+        raise InputError(f"There is no terminal to ask on. Add --yes to {action}.")
+    try:
+        return Confirm.ask(question, console=screen, default=False)
+    except EOFError:
+        return False
 
 
 def say(message: str, *, stderr: bool = False) -> None:

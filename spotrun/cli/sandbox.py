@@ -2,6 +2,7 @@
 
 import os
 import shlex
+from typing import Annotated
 
 import typer
 
@@ -33,6 +34,28 @@ def env() -> None:
         print("unset", *conflicting)
     for name, value in variables.items():
         print(f"export {name}={shlex.quote(value)}")
+
+
+@app.command()
+def reclaim(
+    instance: Annotated[
+        str | None,
+        typer.Argument(metavar="[INSTANCE]", help="Its id. Default: all spot instances."),
+    ] = None,
+    notice: Annotated[
+        float, typer.Option(min=0, max=3600, metavar="SECONDS", help="The warning. 0 gives none.")
+    ] = 120,
+) -> None:
+    """Take instances back, as EC2 does."""
+    from spotrun.sandbox import control
+
+    when = f"in {notice:g} s" if notice else "now"
+    reclaimed = control.reclaim(instance, notice)
+    print(
+        f"Reclaiming {', '.join(reclaimed)} {when}."
+        if reclaimed
+        else "No spot instance is running."
+    )
 
 
 @app.command()

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from spotrun.ledger.history import History, Rental
-from spotrun.ledger.records import Claim, End
+from spotrun.ledger.records import NEVER_RAN, RECLAIMED, Claim, End
 
 MINIMUM_S = 60
 _SHORTEST_ATTEMPT_S = 0.001
@@ -29,12 +29,21 @@ def billed_hours(rental: Rental, now: float) -> float:
     return max(MINIMUM_S, until - rental.launched_at) / 3600
 
 
+def is_free(rental: Rental) -> bool:
+    """EC2 waives an instance that it reclaims in its first hour, but not its disk or address."""
+    ended = rental.ended
+    if not ended or not ended.observed:
+        return False
+    in_first_hour = ended.at - rental.launched_at < 3600
+    return ended.reason == NEVER_RAN or (ended.reason == RECLAIMED and in_first_hour)
+
+
 def attempt_seconds(attempt: Claim | End, now: float) -> float:
     return max(0.0, (attempt.ended_at if isinstance(attempt, End) else now) - attempt.started_at)
 
 
 def paid(history: History, now: float) -> Costs:
-    return _costs(history, now, lambda rental: rental.launch.price_usd_h)
+    return _costs(history, now, lambda each: 0 if is_free(each) else each.launch.price_usd_h)
 
 
 def at_on_demand_prices(history: History, now: float) -> Costs:
@@ -59,4 +68,5 @@ def _costs(history: History, now: float, price: Callable[[Rental], float]) -> Co
             direct[trial_id] += cost * ran_s / busy_s
     # Instances that ran nothing are shared by all trials, in proportion.
     total, attributed = sum(by_rental.values(), 0.0), sum(direct.values())
-    return Costs(total, by_rental, {key: cost * total / attributed for key, cost in direct.items()})
+    scale = total / attributed if attributed else 0
+    return Costs(total, by_rental, {key: cost * scale for key, cost in direct.items()})

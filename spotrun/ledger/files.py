@@ -1,13 +1,15 @@
 """The files beside the records: logs in chunks, and the names of stored files."""
 
+import os
 from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
 
 from spotrun.ledger import keys
-from spotrun.ledger.records import Checkpoint, parse
+from spotrun.ledger.records import Checkpoint, Claim, End, parse
 from spotrun.ledger.store import Store
 
 _CHUNK_BYTES = 8 * 2**20
+_TAIL_BYTES = 2**16
 
 
 class LogWriter:
@@ -18,14 +20,19 @@ class LogWriter:
         self._log = log
         self._file = file
         self._offset = 0
+        self._unsent = b""
 
     def upload_new(self) -> None:
         size = self._file.stat().st_size  # a fixed goal, however fast the log grows
         with self._file.open("rb") as stream:
-            stream.seek(self._offset)
-            while self._offset < size and (chunk := stream.read(_CHUNK_BYTES)):
-                self._store.write(keys.log_chunk(self._log, self._offset), chunk)
-                self._offset += len(chunk)
+            while self._offset < size:
+                stream.seek(self._offset)
+                # A write that seemed to fail may have been read, so its chunk cannot grow.
+                self._unsent = self._unsent or stream.read(_CHUNK_BYTES)
+                if not self._unsent:
+                    return
+                self._store.write(keys.log_chunk(self._log, self._offset), self._unsent)
+                self._offset, self._unsent = self._offset + len(self._unsent), b""
 
 
 class LogReader:
@@ -42,14 +49,29 @@ class LogReader:
 
 def log_tail(store: Store, log: str, lines: int) -> str:
     last_chunks = list(store.entries(log))[-2:]
-    text = b"".join(store.read(entry.key) or b"" for entry in last_chunks).decode(errors="replace")
+    ending = b"".join((store.read(entry.key) or b"")[-_TAIL_BYTES:] for entry in last_chunks)
+    text = ending[-_TAIL_BYTES:].decode(errors="replace")
     return "\n".join(line[-300:] for line in text.splitlines()[-lines:])
 
 
-def newest_checkpoint(store: Store, trial: str) -> tuple[str, Checkpoint] | None:
-    published = [entry.key for entry in store.entries(keys.checkpoints(trial))]
-    body = store.read_json(published[-1]) if published else None
-    return (published[-1], parse(Checkpoint, body)) if body else None
+def published_checkpoints(store: Store, trial: str) -> dict[str, Checkpoint]:
+    """By key, oldest first."""
+    bodies = {
+        each.key: store.read_json(each.key) for each in store.entries(keys.checkpoints(trial))
+    }
+    return {key: parse(Checkpoint, body) for key, body in bodies.items() if body}
+
+
+def bad_checkpoints(attempts: list[Claim | End]) -> set[str]:
+    return {
+        each.bad_checkpoint for each in attempts if isinstance(each, End) and each.bad_checkpoint
+    }
+
+
+def make_link(link: Path, target: Path) -> None:
+    link.parent.mkdir(parents=True, exist_ok=True)
+    link.unlink(missing_ok=True)
+    link.symlink_to(os.path.relpath(target, link.parent))
 
 
 def inside(folder: Path, name: str) -> Path:

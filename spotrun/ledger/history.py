@@ -7,14 +7,20 @@ from typing import Literal
 
 from spotrun.ledger import timing
 from spotrun.ledger.records import (
+    OWN_FAILURES,
     AgentPhase,
     Claim,
+    Control,
+    Dismissed,
     End,
     Ended,
     Event,
+    Extension,
     Launch,
     Metrics,
+    Phase,
     Refused,
+    Revision,
     Started,
     Stop,
     TrialDefinition,
@@ -32,6 +38,9 @@ class Rental:
     ended: Ended | None = None
     agent: AgentPhase | None = None
     heard_at: float | None = None
+    extension: Extension | None = None
+    dismissed: bool = False
+    retired: bool = False
 
     @property
     def name(self) -> str:
@@ -42,8 +51,27 @@ class Rental:
         return self.started.at if self.started else self.launch.at
 
     @property
+    def stop_at(self) -> float:
+        return (self.extension or self.launch).stop_at
+
+    @property
+    def reserved_usd(self) -> float:
+        return (self.extension or self.launch).reserved_usd
+
+    @property
+    def phase(self) -> Phase | None:
+        return self.agent.phase if self.agent else None
+
+    @property
     def agent_left(self) -> bool:
-        return self.agent is not None and self.agent.phase in ("done", "crashed")
+        return self.phase in ("done", "crashed")
+
+    @property
+    def is_leaving(self) -> bool:
+        return self.agent_left or self.dismissed or self.phase == "reclaimed"
+
+    def is_heard(self, now: float) -> bool:
+        return self.heard_at is not None and now - self.heard_at < timing.STALE_S
 
     @property
     def latest_end(self) -> float:
@@ -52,22 +80,41 @@ class Rental:
             powered_off = self.agent.at
         else:
             powered_off = (self.heard_at or self.launched_at + timing.BOOT_S) + timing.SILENCE_S
-        return min(powered_off, self.launch.stop_at) + timing.SHUTDOWN_S
+        return min(powered_off, self.stop_at) + timing.SHUTDOWN_S
 
 
 class History:
-    def __init__(self, trials: list[TrialDefinition], retries: int) -> None:
+    def __init__(
+        self, trials: list[TrialDefinition], retries: int, first: int | None = None
+    ) -> None:
         self.trials = trials
         self.retries = retries
-        self.stop: Stop | None = None
+        self.first = first
+        self.control = Control()
+        self.revised_at = 0.0
+        self.retired: set[str] = set()
+        self._forgiven: dict[str, int] = {}
         self.heard_at: dict[str, float] = {}  # by journal writer
         self.progress: dict[str, dict[str, Metrics]] = {}  # by rental, then running trial
         self._attempts: defaultdict[str, dict[int, Claim | End]] = defaultdict(dict)
         self._launches: dict[str, Launch] = {}
         self._refused: set[str] = set()
+        self._dismissed: set[str] = set()
         self._started: dict[str, Started] = {}
         self._ended: dict[str, Ended] = {}
         self._agents: dict[str, AgentPhase] = {}
+
+    @property
+    def stop(self) -> Stop | None:
+        return self.control.stop
+
+    def revise(self, revision: Revision) -> None:
+        self.trials = self.trials + revision.trials
+        self.retries = revision.job.retries
+        self.first = None
+        self.revised_at = revision.at
+        self.retired = self.retired | set(revision.retired)
+        self._forgiven = self._forgiven | revision.forgiven
 
     def apply(self, events: Iterable[Event]) -> None:
         for event in events:
@@ -82,6 +129,8 @@ class History:
                     self._refused.add(event.rental)
                 case Started():
                     self._started[event.rental] = event
+                case Dismissed():
+                    self._dismissed.add(event.rental)
                 case Ended():
                     ends = [event, self._ended.get(event.rental, event)]
                     self._ended[event.rental] = min(ends, key=lambda e: (not e.observed, e.at))
@@ -104,14 +153,20 @@ class History:
         attempts = self.attempts(trial)
         if attempts and isinstance(attempts[-1], Claim):
             return "running"
-        reasons = [attempt.reason for attempt in attempts if isinstance(attempt, End)]
-        if "succeeded" in reasons:
+        ends = [attempt for attempt in attempts if isinstance(attempt, End)]
+        if any(end.reason == "succeeded" for end in ends):
             return "succeeded"
-        failures = reasons.count("failed") + reasons.count("timeout")
+        forgiven = self._forgiven.get(trial, 0)
+        failures = sum(end.reason in OWN_FAILURES and end.attempt > forgiven for end in ends)
         return "failed" if failures > self.retries else "pending"
 
     def pending(self) -> list[TrialDefinition]:
-        return [trial for trial in self.trials if self.state(trial.id) == "pending"]
+        """The trials that an agent may claim."""
+        return [trial for trial in self.trials[: self.first] if self.state(trial.id) == "pending"]
+
+    def next_claim(self, trial: str, rental: str, now: float) -> Claim:
+        number = max(self._attempts[trial], default=0) + 1
+        return Claim(trial, number, rental, now)
 
     def rentals(self) -> list[Rental]:
         """The launches that made an instance, or may have, oldest first."""
@@ -122,23 +177,25 @@ class History:
                 self._ended.get(name),
                 self._agents.get(name),
                 self.heard_at.get(name),
+                self.control.extensions.get(name),
+                name in self._dismissed,
+                name in self.retired,
             )
             for name, launch in sorted(self._launches.items(), key=lambda item: item[1].at)
             if name not in self._refused or name in self._started
         ]
 
-    def lost_attempts(self) -> list[End]:
-        """Ends for the attempts whose instance is gone."""
-        return [
-            End(
-                claim.trial,
-                claim.attempt,
-                claim.rental,
-                claim.started_at,
-                max(claim.started_at, ended.at),
-                "lost",
-                metrics=self.progress.get(claim.rental, {}).get(claim.trial, {}),
-            )
-            for claim in self.open_claims()
-            if (ended := self._ended.get(claim.rental))
-        ]
+    def last_sign_of(self, claim: Claim) -> float:
+        return max(claim.started_at, self.heard_at.get(claim.rental, 0))
+
+    def lost_attempts(self, silent_since: float = 0) -> list[End]:
+        """Ends for the attempts whose instance is gone, or has been silent since that time."""
+        lost = []
+        for claim in self.open_claims():
+            ended, last_sign = self._ended.get(claim.rental), self.last_sign_of(claim)
+            if ended or last_sign < silent_since:
+                at = max(claim.started_at, ended.at) if ended else last_sign
+                metrics = self.progress.get(claim.rental, {}).get(claim.trial, {})
+                which = claim.trial, claim.attempt, claim.rental
+                lost.append(End(*which, claim.started_at, at, "lost", metrics=metrics))
+        return lost

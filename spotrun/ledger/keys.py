@@ -1,12 +1,13 @@
-"""Every key in the bucket. All but the index are relative to a sweep's prefix."""
+"""Every key in the bucket. All but the first two are relative to a sweep's prefix."""
 
 import re
 
 INDEX = "index/"
+REGIONS = "regions/"
 
 MANIFEST = "sweep.json"
 CODE = "code.tar.gz"
-STOP = "stop.json"
+CONTROL = "control.json"
 RESULTS = "results.json"
 TRIALS = "queue/0001.json"
 CLAIMS = "claims/"
@@ -24,6 +25,10 @@ def indexed_sweep(key: str) -> str:
 
 def sweep_prefix(sweep: str) -> str:
     return f"sweeps/{sweep}/"
+
+
+def revision(name: str) -> str:
+    return f"revisions/{name}.json"
 
 
 def claim(trial: str, attempt: int) -> str:

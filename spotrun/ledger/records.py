@@ -11,8 +11,16 @@ from typing import Any, Literal, TypeVar
 FORMAT = 1
 
 Metrics = dict[str, Any]
-EndReason = Literal["succeeded", "failed", "timeout", "interrupted", "lost"]
-Phase = Literal["setup", "working", "done", "crashed"]
+EndReason = Literal[
+    "succeeded", "failed", "timeout", "stalled", "interrupted", "lost", "unresumable"
+]
+Phase = Literal["setup", "working", "idle", "reclaimed", "done", "crashed"]
+
+OWN_FAILURES = ("failed", "timeout", "stalled")  # the ends that use a trial's retries
+# EC2's reasons for an instance's end.
+RECLAIMED = "Server.SpotInstanceTermination"
+TERMINATED = "Client.UserInitiatedShutdown"
+NEVER_RAN = "Server.InsufficientInstanceCapacity"
 
 
 @dataclass(frozen=True)
@@ -30,6 +38,7 @@ class Job:
     retries: int = 0
     grace_s: float = 30
     checkpoint_every_s: float = 60
+    stall_s: float | None = None
 
 
 @dataclass(frozen=True)
@@ -45,6 +54,8 @@ class Manifest:
     git_dirty: bool
     spotrun_version: str
     format: int = FORMAT
+    default_region: str | None = None  # the submitter's, for a spec that names none
+    first: int | None = None  # run only this many trials, until a revision
 
 
 @dataclass(frozen=True)
@@ -60,6 +71,38 @@ class Stop:
     at: float
     state: Literal["paused", "cancelled", "failed"]
     reason: str
+
+
+@dataclass(frozen=True)
+class Revision:
+    """What a `resume` changed."""
+
+    at: float
+    job: Job
+    spec: dict[str, Any]
+    budget_usd: float
+    trials: list[TrialDefinition] = field(default_factory=list)  # added ones
+    forgiven: dict[str, int] = field(default_factory=dict)  # failures up to this attempt, by trial
+    retired: list[str] = field(default_factory=list)  # rentals that may claim no more
+
+
+@dataclass(frozen=True)
+class Extension:
+    """A rental's larger share of the budget, and the later stop time that it buys."""
+
+    reserved_usd: float
+    stop_at: float
+
+
+@dataclass(frozen=True)
+class Control:
+    """The one record that changes, always by compare-and-swap. Every agent polls it."""
+
+    scheduler: str | None = None  # who holds the lease
+    knock: str | None = None  # who asks whether the holder is still there
+    stop: Stop | None = None
+    revisions: list[str] = field(default_factory=list)
+    extensions: dict[str, Extension] = field(default_factory=dict)  # by rental
 
 
 @dataclass(frozen=True)
@@ -80,6 +123,7 @@ class End:
     reason: EndReason
     exit_status: int | None = None
     metrics: Metrics = field(default_factory=dict)
+    bad_checkpoint: str | None = None  # the one that an `unresumable` attempt started from
 
 
 @dataclass(frozen=True)
@@ -122,6 +166,14 @@ class Started:
 
 
 @dataclass(frozen=True)
+class Dismissed:
+    """A scheduler has decided to terminate the instance. It bills on until EC2 has done so."""
+
+    rental: str
+    reason: str
+
+
+@dataclass(frozen=True)
 class Ended:
     """The instance is no longer billed. `at` is an upper bound unless `observed`."""
 
@@ -136,17 +188,20 @@ class AgentPhase:
     rental: str
     at: float
     phase: Phase
+    detail: str = ""  # why it crashed
 
 
 @dataclass(frozen=True)
 class Checkpoint:
-    """Maps each saved file's name to its key."""
+    files: dict[str, str]  # keys, by name
+    links: dict[str, str] = field(default_factory=dict)  # the names that links lead to
+    printed: Metrics = field(default_factory=dict)  # the metric as last seen in the log
 
-    files: dict[str, str]
 
-
-Event = Claim | End | Launch | Refused | Started | Ended | AgentPhase
-Record = Event | Job | Manifest | TrialDefinition | Stop | Checkpoint
+Event = Claim | End | Launch | Refused | Started | Dismissed | Ended | AgentPhase
+Record = (
+    Event | Job | Manifest | TrialDefinition | Stop | Revision | Extension | Control | Checkpoint
+)
 _R = TypeVar("_R", bound=Record)
 
 _EVENT_KINDS: dict[str, type[Event]] = {
@@ -155,6 +210,7 @@ _EVENT_KINDS: dict[str, type[Event]] = {
     "launch": Launch,
     "refused": Refused,
     "started": Started,
+    "dismissed": Dismissed,
     "ended": Ended,
     "agent": AgentPhase,
 }
@@ -168,8 +224,13 @@ def dump(data: object) -> bytes:
 def parse(kind: type[_R], data: dict[str, Any]) -> _R:
     """Builds a record, passing over fields that a later release added."""
     known = {each.name: data[each.name] for each in fields(kind) if each.name in data}
-    if kind is Manifest:
+    if kind in (Manifest, Revision):
         known["job"] = parse(Job, known["job"])
+    if kind is Revision:
+        known["trials"] = [parse(TrialDefinition, each) for each in known["trials"]]
+    if kind is Control and known:
+        known["stop"] = known["stop"] and parse(Stop, known["stop"])
+        known["extensions"] = {k: parse(Extension, v) for k, v in known["extensions"].items()}
     return kind(**known)
 
 

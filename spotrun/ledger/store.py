@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import json
+import random
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from email.utils import parsedate_to_datetime
 from pathlib import Path
@@ -27,7 +28,8 @@ S3_CONFIG = Config(
 )
 
 _SINGLE_REQUEST_BYTES = 8 * 2**20
-_CONFLICT_TRIES = 8
+_CONFLICT_TRIES = 12
+_RACED = ("PreconditionFailed", "ConditionalRequestConflict")
 _DELETE_BATCH = 1000
 
 
@@ -63,12 +65,7 @@ class Store:
         return time.time() + self._clock_error
 
     def read(self, key: str) -> bytes | None:
-        try:
-            return self._s3.get_object(Bucket=self.bucket, Key=self.prefix + key)["Body"].read()
-        except ClientError as error:
-            if error_code(error) != "NoSuchKey":
-                raise
-        return None
+        return self._read_version(key)[0]
 
     def read_json(self, key: str) -> Any:
         body = self.read(key)
@@ -93,12 +90,34 @@ class Store:
                 )
                 return json.loads(body)
             except ClientError as error:
-                raced = error_code(error) in ("PreconditionFailed", "ConditionalRequestConflict")
-                if not raced or tries == _CONFLICT_TRIES:
+                if error_code(error) not in _RACED or tries == _CONFLICT_TRIES:
                     raise
             if (winner := self.read_json(key)) is not None:
                 return winner
             time.sleep(0.05 * tries)
+
+    def swap(self, key: str, change: Callable[[Any], Any]) -> Any:
+        """Replaces the key's JSON by `change` of it, with no other write in between.
+
+        A write can succeed and seem not to, so changing twice must be the same as once.
+        """
+        tries = 0
+        while True:
+            tries += 1
+            body, etag = self._read_version(key)
+            old = json.loads(body or b"{}")
+            if (new := change(old)) == old:
+                return old
+            condition: dict[str, Any] = {"IfMatch": etag} if body else {"IfNoneMatch": "*"}
+            try:
+                self._s3.put_object(
+                    Bucket=self.bucket, Key=self.prefix + key, Body=dump(new), **condition
+                )
+                return new
+            except ClientError as error:
+                if error_code(error) not in _RACED or tries == _CONFLICT_TRIES:
+                    raise
+            time.sleep(random.uniform(0, 0.05 * tries))
 
     def entries(self, prefix: str, after: str = "") -> Iterator[Entry]:
         start: dict[str, Any] = {"StartAfter": self.prefix + after} if after else {}
@@ -129,6 +148,15 @@ class Store:
             self._s3.delete_objects(
                 Bucket=self.bucket, Delete={"Objects": [{"Key": self.prefix + k} for k in batch]}
             )
+
+    def _read_version(self, key: str) -> tuple[bytes | None, str]:
+        try:
+            found = self._s3.get_object(Bucket=self.bucket, Key=self.prefix + key)
+            return found["Body"].read(), found["ETag"]
+        except ClientError as error:
+            if error_code(error) != "NoSuchKey":
+                raise
+        return None, ""
 
     def _check_clock(self, asked_at: float, date: str | None) -> None:
         if not date:

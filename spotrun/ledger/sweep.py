@@ -1,6 +1,9 @@
 """One sweep's ledger: reading it incrementally, and the writes that settle races."""
 
+import threading
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import asdict, replace
 from typing import Any
 
 from spotrun.errors import CloudError
@@ -9,11 +12,12 @@ from spotrun.ledger.history import History
 from spotrun.ledger.records import (
     FORMAT,
     Claim,
+    Control,
     End,
     Manifest,
+    Revision,
     Stop,
     TrialDefinition,
-    dump,
     parse,
     parse_event,
 )
@@ -24,6 +28,7 @@ _PARALLEL_READS = 8
 
 class Ledger:
     def __init__(self, bucket: Store, sweep: str) -> None:
+        self.bucket = bucket
         self.store = bucket.under(keys.sweep_prefix(sweep))
         manifest, trials = self._read_all([keys.MANIFEST, keys.TRIALS])
         if manifest and manifest["format"] > FORMAT:
@@ -37,10 +42,12 @@ class Ledger:
                 f"it, delete its entry under s3://{bucket.bucket}/{keys.INDEX} too."
             )
         self.manifest = parse(Manifest, manifest)
-        self.history = History(
-            [parse(TrialDefinition, trial) for trial in trials], self.manifest.job.retries
-        )
+        self.settings: Manifest | Revision = self.manifest  # the latest job, spec and budget
+        definitions = [parse(TrialDefinition, trial) for trial in trials]
+        self.history = History(definitions, self.manifest.job.retries, self.manifest.first)
         self._etags: dict[str, str] = {}
+        self._control_lock = threading.Lock()
+        self.read_control()
 
     def read_journals(self) -> None:
         """Catches up with the journals, which lag the claims by about a second."""
@@ -66,18 +73,30 @@ class Ledger:
         for body in self._read_all(list(unread.values())):
             self.history.apply([parse(End, body) if "reason" in body else parse(Claim, body)])
 
-    def read_stop(self) -> Stop | None:
-        stop = self.store.read_json(keys.STOP)
-        self.history.stop = stop and parse(Stop, stop)
-        return self.history.stop
+    def read_control(self) -> Control:
+        return self.change_control(lambda control: control)
+
+    def change_control(self, change: Callable[[Control], Control]) -> Control:
+        """Applies `change` to the newest control record, and returns the one that stands."""
+
+        def on_json(stored: dict[str, Any]) -> dict[str, Any]:
+            old = parse(Control, stored)
+            new = change(old)
+            return stored if new == old else stored | asdict(new)  # keeps later releases' fields
+
+        with self._control_lock:
+            control = parse(Control, self.store.swap(keys.CONTROL, on_json))
+            unread = control.revisions[len(self.history.control.revisions) :]
+            for body in self._read_all([keys.revision(name) for name in unread]):
+                self.settings = parse(Revision, body)
+                self.history.revise(self.settings)
+            self.history.control = control
+            return control
 
     def request_stop(self, stop: Stop) -> None:
-        """The first reason to stop stands, but a cancellation is final."""
-        if stop.state == "cancelled":
-            self.store.write(keys.STOP, dump(stop))
-            self.history.stop = stop
-        else:
-            self.history.stop = parse(Stop, self.store.create(keys.STOP, stop))
+        """The first reason to stop stands, unless this one is a cancellation."""
+        overrules = stop.state == "cancelled"
+        self.change_control(lambda old: replace(old, stop=stop if overrules else old.stop or stop))
 
     def claim(self, claim: Claim) -> Claim:
         """Tries to take an attempt, and returns the claim that holds it."""

@@ -6,11 +6,26 @@ BOOT_S = 180
 HEARTBEAT_S = 30
 """The longest gap between two writes of a live journal."""
 
+STALE_S = 90
+"""A journal this long unwritten has lost its writer, and others may take over its work."""
+
 SILENCE_S = 600
 """The watchdog powers off an instance whose agent has been absent or silent this long."""
+
+SHORTEST_WORK_S = 60
+"""Less working time than this is not worth paying for."""
 
 SAVE_S = 60
 """Time left for uploads, between the trials' grace period and the power going off."""
 
 SHUTDOWN_S = 60
 """The most that passes between the watchdog's decision and the end of billing."""
+
+INVISIBLE_S = 300
+"""A new instance can be missing from EC2's list for this long."""
+
+REST_S = 180
+"""How long a pool that had no instance to give is left alone."""
+
+KNOCK_S = 8
+"""A scheduler that does not answer another's knock in this time has given up its sweep."""

@@ -2,14 +2,14 @@
 
 from datetime import datetime, timezone
 
-from spotrun.cost import bill
+from spotrun.cost import bill, forecast
 from spotrun.ledger import keys, timing
 from spotrun.ledger.history import History, Rental
-from spotrun.ledger.records import Claim, End, Metrics
+from spotrun.ledger.records import RECLAIMED, Claim, End, Metrics
 from spotrun.ledger.sweep import Ledger
 from spotrun.report.sweep import Attempt, Instance, Sweep, Trial
-
-_INSTANCE_STATES = {"setup": "setup", "working": "working", "done": "ending", "crashed": "ending"}
+from spotrun.report.wording import counted
+from spotrun.spec.model import DEFAULT_MAX_INSTANCES
 
 
 def summarise(ledger: Ledger, now: float) -> Sweep:
@@ -33,7 +33,9 @@ def summarise(ledger: Ledger, now: float) -> Sweep:
                 attempts=[_attempt(each, instances.get(each.rental)) for each in attempts],
             )
         )
-    state, reason = _state(history, trials, now)
+    state, reason = _state(ledger, trials, now)
+    most = (ledger.settings.spec.get("fleet") or {}).get("max_instances") or DEFAULT_MAX_INSTANCES
+    rest = None if state == "running" else forecast.remaining(history, most)
     return Sweep(
         id=manifest.id,
         name=manifest.name,
@@ -46,35 +48,56 @@ def summarise(ledger: Ledger, now: float) -> Sweep:
         metric=manifest.job.metric_name,
         goal=manifest.job.metric_goal,
         simulated=manifest.simulated,
-        budget_usd=manifest.budget_usd,
+        budget_usd=ledger.settings.budget_usd,
         cost_usd=paid.total,
         on_demand_cost_usd=on_demand.total,
         unattributed_cost_usd=paid.unattributed,
+        estimated_remaining_usd=rest[0] if rest else None,
+        estimated_remaining_seconds=rest[1] if rest else None,
         trials=trials,
         instances=list(instances.values()),
     )
 
 
-def _state(history: History, trials: list[Trial], now: float) -> tuple[str, str | None]:
-    if any(not rental.ended for rental in history.rentals()):
+def _state(ledger: Ledger, trials: list[Trial], now: float) -> tuple[str, str | None]:
+    history, rentals = ledger.history, ledger.history.rentals()
+    if any(not rental.ended for rental in rentals):
         return "running", None
     if all(trial.state in ("succeeded", "failed") for trial in trials):
         return "finished", None
     if history.stop:
         return history.stop.state, history.stop.reason
     heartbeats = [at for name, at in history.heard_at.items() if name.startswith(keys.SCHEDULER)]
-    if heartbeats and now - max(heartbeats) < 3 * timing.HEARTBEAT_S:
+    if history.first and not history.pending():
+        return "paused", f"It was to run only the first {counted(history.first, 'trial')}."
+    if history.control.scheduler and heartbeats and now - max(heartbeats) < timing.STALE_S:
         return "running", None
+    if any(
+        _ran_out_of_money(each, ledger.settings.job.grace_s)
+        for each in rentals
+        if each.ended and each.ended.at > history.revised_at
+    ):
+        return (
+            "paused",
+            "Its instances have used their share of the budget. `resume --budget` raises it.",
+        )
     return "paused", "Its instances have ended, and no `submit` is there to rent more."
 
 
+def _ran_out_of_money(rental: Rental, grace_s: float) -> bool:
+    last_sign = rental.heard_at or rental.launched_at
+    return last_sign >= rental.stop_at - grace_s - timing.SAVE_S - timing.HEARTBEAT_S
+
+
 def _last_metrics(history: History, attempts: list[Claim | End]) -> Metrics:
-    if not attempts:
-        return {}
-    last = attempts[-1]
-    if isinstance(last, End):
-        return last.metrics
-    return history.progress.get(last.rental, {}).get(last.trial, {})
+    """An attempt that was cut short before it reported leaves the one before standing."""
+    for each in reversed(attempts):
+        if not isinstance(each, End):
+            if found := history.progress.get(each.rental, {}).get(each.trial):
+                return found
+        elif each.metrics or each.reason not in ("interrupted", "lost"):
+            return each.metrics
+    return {}
 
 
 def _attempt(attempt: Claim | End, instance: Instance | None) -> Attempt:
@@ -90,7 +113,7 @@ def _attempt(attempt: Claim | End, instance: Instance | None) -> Attempt:
 
 def _instance(rental: Rental, cost_usd: float) -> Instance:
     launch, ended = rental.launch, rental.ended
-    phase = _INSTANCE_STATES[rental.agent.phase] if rental.agent else "booting"
+    phase = "ending" if rental.is_leaving else rental.phase or "booting"
     return Instance(
         id=rental.started.instance_id if rental.started else rental.name,
         instance_type=launch.instance_type,
@@ -102,6 +125,8 @@ def _instance(rental: Rental, cost_usd: float) -> Instance:
         price_usd_h=launch.price_usd_h,
         cost_usd=cost_usd,
         cost_is_upper_bound=bool(ended and not ended.observed),
+        reclaimed=rental.phase == "reclaimed" or bool(ended and ended.reason == RECLAIMED),
+        free=bill.is_free(rental),
     )
 
 

@@ -11,7 +11,10 @@ class Attempt:
     started_at: datetime
     ended_at: datetime | None
     end: str | None
-    """`succeeded`, `failed`, `timeout`, `interrupted` or `lost`; None while it runs."""
+    """`succeeded`, `failed`, `timeout`, `stalled`, `interrupted`, `lost` or `unresumable`.
+
+    None while it runs.
+    """
     exit_status: int | None
 
 
@@ -36,13 +39,16 @@ class Instance:
     zone: str
     market: str
     state: str
-    """`booting`, `setup`, `working`, `ending` or `ended`."""
+    """`booting`, `setup`, `working`, `idle`, `ending` or `ended`."""
     launched_at: datetime
     ended_at: datetime | None
     price_usd_h: float
     cost_usd: float
     cost_is_upper_bound: bool
     """True if nobody saw it end."""
+    reclaimed: bool
+    free: bool
+    """True if EC2 waived its price, so that only its disk and address cost."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -64,6 +70,9 @@ class Sweep:
     cost_usd: float
     on_demand_cost_usd: float
     unattributed_cost_usd: float
+    estimated_remaining_usd: float | None
+    """For a sweep that has stopped unfinished, from its succeeded trials; so are the seconds."""
+    estimated_remaining_seconds: float | None
     trials: list[Trial]
     instances: list[Instance]
 
@@ -80,6 +89,24 @@ class Sweep:
 
     def to_json(self) -> dict[str, Any]:
         return asdict(self, dict_factory=lambda pairs: {key: _plain(v) for key, v in pairs})
+
+
+@dataclass(frozen=True, kw_only=True)
+class Leftover:
+    """Something that `gc` found."""
+
+    kind: str
+    """`instance`, `volume` or `security group`."""
+    id: str
+    region: str
+    sweep: str | None
+    reason: str
+    removed: bool = False
+    error: str | None = None
+    """Why it could not be removed."""
+
+    def to_json(self) -> dict[str, Any]:
+        return asdict(self)
 
 
 def score(sweep: Sweep, trial: Trial) -> float | None:

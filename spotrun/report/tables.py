@@ -8,7 +8,7 @@ from rich.text import Text
 
 from spotrun.report import wording
 from spotrun.report.plan import Plan
-from spotrun.report.sweep import Sweep, Trial, ranked
+from spotrun.report.sweep import Instance, Leftover, Sweep, Trial, ranked
 from spotrun.report.wording import counted, duration, money, printable
 
 _POOLS_SHOWN = 5
@@ -60,12 +60,25 @@ def status_view(sweep: Sweep, *, live_only: bool = False) -> RenderableType:
         value = wording.metric(best, sweep.metric)
         facts["best"] = f"{sweep.metric}={value} in {best.id}: {wording.params(best.params)}"
     rows = [
-        [i.id, i.instance_type, i.zone, i.state, f"{i.price_usd_h:.4f}", money(i.cost_usd)]
+        [
+            i.id,
+            i.instance_type,
+            i.zone,
+            instance_state(i),
+            f"{i.price_usd_h:.4f}",
+            money(i.cost_usd),
+        ]
         for i in sweep.instances
         if not (live_only and i.ended_at)
     ]
     table = _table(["instance", "type", "zone", "state", ">$/hour", ">cost"], rows)
-    return Group(headline(sweep), _facts(**facts), Group("", table) if rows else Group())
+    return Group(
+        headline(sweep), _facts(**facts, **_way_on(sweep)), Group("", table) if rows else Group()
+    )
+
+
+def instance_state(instance: Instance) -> str:
+    return instance.state + ", reclaimed" * instance.reclaimed + ", free" * instance.free
 
 
 def headline(sweep: Sweep) -> Text:
@@ -120,7 +133,26 @@ def bill_view(sweep: Sweep) -> RenderableType:
     if sweep.cost_usd < sweep.on_demand_cost_usd:
         saved = 1 - sweep.cost_usd / sweep.on_demand_cost_usd
         facts["on-demand"] = f"{money(sweep.on_demand_cost_usd)}; spot saved {saved:.0%}"
-    return _facts(**facts)
+    if reclaimed := [each for each in sweep.instances if each.reclaimed]:
+        facts["reclaimed"] = counted(len(reclaimed), "instance")
+        if free := sum(each.free for each in reclaimed):
+            facts["reclaimed"] += f"; {free} in the first hour, free but for disk and address"
+    return _facts(**facts, **_way_on(sweep))
+
+
+def leftovers_table(leftovers: list[Leftover]) -> RenderableType:
+    rows = [[each.kind, each.id, each.region, each.sweep or "-", each.reason] for each in leftovers]
+    return _table(["kind", "id", "region", "sweep", "why"], rows)
+
+
+def _way_on(sweep: Sweep) -> dict[str, str]:
+    if sweep.state in ("running", "finished"):
+        return {}
+    facts = {}
+    if (usd := sweep.estimated_remaining_usd) is not None:
+        seconds = sweep.estimated_remaining_seconds or 0
+        facts["the rest"] = f"about {money(usd)} and {duration(seconds)}, as measured so far"
+    return facts | {"to go on": wording.how_to_resume(sweep)}
 
 
 def sweeps_table(sweeps: list[Sweep]) -> RenderableType:

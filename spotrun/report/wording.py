@@ -1,5 +1,6 @@
 """Money, time, sizes and users' values, as short text."""
 
+import math
 from collections import Counter
 from collections.abc import Mapping
 
@@ -10,6 +11,10 @@ def money(usd: float) -> str:
     if 0 < usd < 0.00005:
         return "<$0.0001"
     return f"${usd:,.2f}" if usd >= 1 or usd == round(usd, 2) else f"${usd:.4f}"
+
+
+def at_least(usd: float) -> str:
+    return f"${math.ceil(usd * 100) / 100:.2f}"
 
 
 def duration(seconds: float) -> str:
@@ -51,6 +56,12 @@ def progress(sweep: Sweep) -> str:
     states = Counter(trial.state for trial in sweep.trials)
     others = [f"{states[s]:,} {s}" for s in ("failed", "running", "pending") if states[s]]
     return ", ".join([f"{states['succeeded']:,} of {len(sweep.trials):,} succeeded", *others])
+
+
+def how_to_resume(sweep: Sweep) -> str:
+    any_failed = any(trial.state == "failed" for trial in sweep.trials)
+    flags = " --retry-failed" * any_failed + " --sandbox" * sweep.simulated
+    return f"spotrun resume {sweep.id}{flags}"
 
 
 def spend(sweep: Sweep) -> str:

@@ -8,9 +8,10 @@ import sys
 import time
 import urllib.request
 from pathlib import Path
+from typing import Any
 
 from spotrun import resources
-from spotrun.errors import CloudError, InputError
+from spotrun.errors import CloudError, InputError, suggest
 
 ADDRESS_FILE = "address.json"
 LOCK_FILE = "lock"
@@ -65,6 +66,30 @@ def stop() -> bool:
     return was_running
 
 
+def reclaim(instance: str | None, notice_s: float) -> list[str]:
+    """Returns the instances that will be reclaimed."""
+    if not notice_s >= 0:
+        raise InputError("--notice must be a number of seconds, such as 120.")
+    running = [each["id"] for each in meter() if each["spot"] and not each["ended_at"]]
+    if instance is not None and instance not in running:
+        hint = suggest(instance, running) if running else "None is running."
+        raise InputError(f"`{instance}` is not a running spot instance of the sandbox. {hint}")
+    chosen = running if instance is None else [instance]
+    _ask("reclaim", {"instances": chosen, "notice_s": notice_s})
+    return chosen
+
+
+def meter() -> list[dict[str, Any]]:
+    """What AWS would charge for each instance since the sandbox started."""
+    return list((_ask("meter") or {}).get("readings", []))
+
+
+def inject(faults: list[dict[str, Any]], defects: list[str]) -> None:
+    """Replaces the faults of requests, and the defects of the next instances."""
+    if not _ask("inject", {"faults": faults, "defects": defects}):
+        raise CloudError("The sandbox is not running.")
+
+
 def conflicting_variables() -> list[str]:
     """Those that are set, and would send a client somewhere else or with other credentials."""
     return sorted(name for name in os.environ if name.startswith(_CONFLICTING))
@@ -94,18 +119,18 @@ def _address() -> tuple[int, str]:
     return address["port"], address["key"]
 
 
-def _ask(request: str) -> bool:
+def _ask(request: str, details: object = None) -> dict[str, Any] | None:
     if not _is_running():
-        return False  # and its old port may be someone else's now
+        return None  # and its old port may be someone else's now
     try:
         port, key = _address()
         url = f"http://127.0.0.1:{port}{CONTROL_PATH}{request}"
         opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
         opener.addheaders = [("Authorization", key)]
-        with opener.open(url, timeout=30) as reply:
-            return bool(reply.read() == b"ok")
+        with opener.open(url, json.dumps(details).encode(), timeout=30) as reply:
+            return dict(json.load(reply))
     except (OSError, ValueError):
-        return False
+        return None
 
 
 def _is_running() -> bool:

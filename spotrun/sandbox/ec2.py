@@ -2,6 +2,7 @@
 
 import base64
 import threading
+import time
 import zlib
 from concurrent.futures import ThreadPoolExecutor
 from datetime import datetime, timezone
@@ -17,7 +18,9 @@ from moto.ec2.responses.spot_instances import SpotInstances
 
 from spotrun.aws import catalog
 from spotrun.aws.instances import SSH_PORT_TAG
+from spotrun.ledger.records import RECLAIMED, TERMINATED
 from spotrun.sandbox.machine import Machine
+from spotrun.sandbox.meter import Reading
 
 _ZONE_SPREAD = 0.05
 
@@ -38,6 +41,9 @@ class Ec2:
     """Replaces some of moto's handlers. They run with `lock` held."""
 
     def __init__(self, folder: Path, url: str, key: str, lock: threading.Lock) -> None:
+        self.meter: dict[str, Reading] = {}
+        self.defects: list[str] = []  # of the next instances: "no gpu", "unreachable" or ""
+        self._instances: dict[str, Any] = {}
         self._folder = folder
         self._url = url
         self._key = key
@@ -64,6 +70,30 @@ class Ec2:
         with ThreadPoolExecutor(len(machines) or 1) as pool:
             list(pool.map(Machine.shut_down, machines))
 
+    def reclaim(self, instances: list[str], notice_s: float) -> None:
+        def take_back(instance: str) -> None:
+            with self._lock:
+                self._end(instance, RECLAIMED, "Service initiated ({})")
+
+        for instance in self._machines.keys() & instances:
+            if notice_s:
+                self._machines[instance].metadata.recommend_rebalance()
+                self._machines[instance].metadata.give_notice(time.time() + notice_s)
+                threading.Timer(notice_s, take_back, [instance]).start()
+            else:
+                self._end(instance, RECLAIMED, "Service initiated ({})")
+
+    def _end(self, instance_id: str, code: str, transition: str) -> None:
+        if not (machine := self._machines.pop(instance_id, None)):
+            return
+        machine.cut_power()
+        instance, reading = self._instances[instance_id], self.meter[instance_id]
+        reading.ended_at, reading.reclaimed = time.time(), code == RECLAIMED
+        instance.terminate()
+        when = time.strftime("%Y-%m-%d %H:%M:%S GMT", time.gmtime(reading.ended_at))
+        instance._reason = transition.format(when)
+        instance.state_reason.code = instance.state_reason.message = code
+
     def _run_instances(self, call: Any) -> ActionResult:
         # A launch runs commands as the sandbox's owner, and loopback is open to other users.
         if not self._key or f"Credential={self._key}/" not in call.headers.get("Authorization", ""):
@@ -78,24 +108,29 @@ class Ec2:
         if bid and float(bid) < price:
             raise EC2ClientError("SpotMaxPriceTooLow", f"{bid} is below the price of {price}")
         launched = self._launches[token] = self._moto_run_instances(call)
-        user_data = base64.b64decode(call._get_param("UserData", "")).decode(errors="replace")
         reservation: Any = launched.result
         for instance in reservation.instances:
-            self._boot(instance, user_data, has_role=bool(call._get_param("IamInstanceProfile")))
+            self.meter[instance.id] = _start_meter(instance, call, price)
+            self._boot(instance, call)
         return launched
 
-    def _boot(self, instance: Any, user_data: str, *, has_role: bool) -> None:
+    def _boot(self, instance: Any, call: Any) -> None:
         def on_power_off() -> None:
             with self._lock:
-                if self._machines.pop(instance.id, None):
-                    instance.terminate()
-                    # As EC2 reports it: with no time.
-                    instance._reason = "User initiated"
-                    instance.state_reason.code = "Client.InstanceInitiatedShutdown"
-                    instance.state_reason.message = "Instance initiated shutdown"
+                # As EC2 reports it: with no time.
+                self._end(instance.id, "Client.InstanceInitiatedShutdown", "User initiated")
 
-        machine = Machine(self._folder / instance.id, user_data, self._url, has_role, on_power_off)
-        self._machines[instance.id] = machine
+        user_data = base64.b64decode(call._get_param("UserData", "")).decode(errors="replace")
+        has_role = bool(call._get_param("IamInstanceProfile"))
+        defect = self.defects.pop(0) if self.defects else ""
+        kind = catalog.instance_types().get(instance.instance_type)
+        gpus = kind.gpus if kind and defect != "no gpu" else 0
+        machine = Machine(
+            self._folder / instance.id, user_data, self._url, has_role, on_power_off, gpus
+        )
+        if defect == "unreachable":
+            machine.unplug_network()
+        self._machines[instance.id], self._instances[instance.id] = machine, instance
         instance.add_tag(SSH_PORT_TAG, str(machine.ssh_port))
 
     def _terminate(self, call: Any) -> ActionResult:
@@ -104,15 +139,25 @@ class Ec2:
         changes = []
         for instance in [call.ec2_backend.get_instance(each) for each in ids]:
             before = {"Code": instance.state_code, "Name": instance.state}
-            if machine := self._machines.pop(instance.id, None):
-                machine.cut_power()
-            if instance.state != "terminated":
-                instance.terminate()
+            self._end(instance.id, TERMINATED, "User initiated ({})")
             after = {"Code": instance.state_code, "Name": instance.state}
             changes.append(
                 {"InstanceId": instance.id, "PreviousState": before, "CurrentState": after}
             )
         return ActionResult({"TerminatingInstances": changes})
+
+
+def _start_meter(instance: Any, call: Any, spot_usd_h: float) -> Reading:
+    offers = catalog.offers_by_region().get(call.region, [])
+    on_demand = {o.type.name: o.on_demand_usd_h for o in offers}.get(instance.instance_type, 0)
+    is_spot = bool(call._get_param("InstanceMarketOptions"))
+    disks = call._get_param("BlockDeviceMappings", [])
+    disk_gb = sum(int(each.get("Ebs", {}).get("VolumeSize", 0)) for each in disks)
+    now = datetime.now(timezone.utc).replace(microsecond=0)
+    instance.launch_time = now.replace(tzinfo=None)  # EC2 gives whole seconds
+    return Reading(
+        instance.id, is_spot, spot_usd_h if is_spot else on_demand, disk_gb, now.timestamp()
+    )
 
 
 def _describe_spot_prices(call: Any) -> ActionResult:

@@ -35,6 +35,7 @@ class Machine:
         endpoint: str,
         has_role: bool,
         on_power_off: Callable[[], None],
+        gpus: int = 0,
     ) -> None:
         self._root = root
         self._home = root / "home" / USER
@@ -44,7 +45,7 @@ class Machine:
         self._power = threading.Lock()
         self._marker = f"SPOTRUN_SANDBOX_INSTANCE={root.name}"
         self._last_session: int | None = None
-        self._metadata = MetadataService(has_role)
+        self.metadata = MetadataService(has_role)
         venv = layered_venv(root / "venv")
         self._env = {
             "HOME": str(self._home),
@@ -54,9 +55,13 @@ class Machine:
             "PATH": f"{venv / 'bin'}{os.pathsep}{os.environ.get('PATH', os.defpath)}",
             "VIRTUAL_ENV": str(venv),
             "AWS_ENDPOINT_URL": endpoint,
-            "AWS_EC2_METADATA_SERVICE_ENDPOINT": self._metadata.url,
+            "AWS_EC2_METADATA_SERVICE_ENDPOINT": self.metadata.url,
             "SPOTRUN_SANDBOX_INSTANCE": root.name,
+            "SPOTRUN_NVIDIA_SMI": str(root / "nvidia-smi"),
         }
+        listing = "".join(f"echo 'GPU {number}: simulated'\n" for number in range(gpus))
+        (root / "nvidia-smi").write_text(f"#!/bin/sh\n{listing}")
+        (root / "nvidia-smi").chmod(0o755)
         config = YAML(typ="safe").load(user_data) if user_data.startswith("#cloud-config") else {}
         self._write_files(config or {})
         self._ssh = SshListener(config or {}, self._execute)
@@ -66,9 +71,9 @@ class Machine:
 
     def shut_down(self) -> None:
         """As an operating system does: SIGTERM for everything, and soon after, nothing."""
-        procfs.send(procfs.family(None, self._marker), signal.SIGTERM)
+        procfs.send(procfs.family(self._is_mine), signal.SIGTERM)
         give_up_at = time.monotonic() + _SHUTDOWN_S
-        while procfs.family(None, self._marker) and time.monotonic() < give_up_at:
+        while procfs.family(self._is_mine) and time.monotonic() < give_up_at:
             time.sleep(0.1)
         self.cut_power()
 
@@ -78,15 +83,21 @@ class Machine:
                 return
             self._off.set()
             # Frozen first, so that the agent cannot report its trials' deaths as failures.
-            procfs.send(procfs.family(None, self._marker), signal.SIGSTOP)
-            procfs.kill_family(None, self._marker)
+            procfs.send(procfs.family(self._is_mine), signal.SIGSTOP)
+            procfs.kill_family(self._is_mine)
             # With no /proc to find them by, the agent is asked to end its trials and itself.
             if self._last_session and not Path("/proc").is_dir():
                 with suppress(ProcessLookupError, PermissionError):
                     os.killpg(self._last_session, signal.SIGTERM)
             self._ssh.close()
-            self._metadata.close()
+            self.metadata.close()
             shutil.rmtree(self._root, ignore_errors=True)
+
+    def unplug_network(self) -> None:
+        self._ssh.close()
+
+    def _is_mine(self, process: procfs.Process) -> bool:
+        return process.has_marker(self._marker)
 
     def _write_files(self, config: dict[str, Any]) -> None:
         for entry in config.get("write_files", []):

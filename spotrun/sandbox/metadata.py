@@ -20,9 +20,16 @@ class MetadataService:
     def __init__(self, has_role: bool) -> None:
         self._has_role = has_role
         self._tokens: dict[str, float] = {}
+        self._notices: dict[str, dict[str, str]] = {}
         self._http = make_server("127.0.0.1", 0, self, threaded=True)
         self.url = f"http://127.0.0.1:{self._http.port}/"
         threading.Thread(target=self._http.serve_forever, daemon=True).start()
+
+    def recommend_rebalance(self) -> None:
+        self._notices["events/recommendations/rebalance"] = {"noticeTime": _stamp(time.time())}
+
+    def give_notice(self, reclaim_at: float) -> None:
+        self._notices["spot/instance-action"] = {"action": "terminate", "time": _stamp(reclaim_at)}
 
     def close(self) -> None:
         threading.Thread(target=self._http.shutdown, daemon=True).start()
@@ -43,13 +50,17 @@ class MetadataService:
         if self._has_role and request.path == _CREDENTIALS:
             return Response(ROLE)
         if self._has_role and request.path == _CREDENTIALS + ROLE:
-            expiry = time.gmtime(time.time() + _CREDENTIALS_S)
             credentials = {
                 "Code": "Success",
                 "AccessKeyId": f"ROLE{secrets.token_hex(8).upper()}",
                 "SecretAccessKey": "sandbox",
                 "Token": secrets.token_urlsafe(),
-                "Expiration": time.strftime("%Y-%m-%dT%H:%M:%SZ", expiry),
+                "Expiration": _stamp(time.time() + _CREDENTIALS_S),
             }
             return Response(json.dumps(credentials))
-        return Response(status=404)
+        notice = self._notices.get(request.path.removeprefix("/latest/meta-data/"))
+        return Response(json.dumps(notice)) if notice else Response(status=404)
+
+
+def _stamp(at: float) -> str:
+    return time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(at))

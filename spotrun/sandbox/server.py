@@ -6,6 +6,7 @@ import logging
 import secrets
 import shutil
 import signal
+import socket
 import threading
 import time
 from collections.abc import Iterable
@@ -24,6 +25,7 @@ from werkzeug.wrappers import Request, Response
 from spotrun.sandbox import buckets
 from spotrun.sandbox.control import ADDRESS_FILE, CONTROL_PATH
 from spotrun.sandbox.ec2 import Ec2
+from spotrun.sandbox.faults import Fault
 
 IDLE_S = 60
 
@@ -36,6 +38,7 @@ class Server:
         self._moto = DomainDispatcherApplication(create_backend_app)
         self._stopping = False
         self._stays = False
+        self._faults: list[Fault] = []
         self._used_at = time.monotonic()
         # The same as last time where possible, so that an exported environment stays good.
         last = {"port": 0, "key": f"SANDBOX{secrets.token_hex(8).upper()}"}
@@ -79,6 +82,11 @@ class Server:
         else:
             # Read first, so that a slow sender does not hold the lock.
             environ["wsgi.input"] = io.BytesIO(request.get_data())
+            fault = next((each for each in self._faults if each.strikes(request)), None)
+            if fault and fault.status:
+                return fault.error()(environ, start_response)
+            if fault:
+                environ["werkzeug.socket"].shutdown(socket.SHUT_RDWR)
             with self._lock:
                 return self._moto(environ, start_response)  # type: ignore[no-any-return]
         return response(environ, start_response)
@@ -91,7 +99,15 @@ class Server:
             return Response(status=403)
         self._stays |= wish == "stay"
         self._stopping |= wish == "stop"
-        return Response("ok")
+        details = json.loads(request.get_data() or "null")
+        with self._lock:
+            if wish == "reclaim":
+                self._ec2.reclaim(details["instances"], details["notice_s"])
+            elif wish == "inject":
+                self._faults = [Fault(**each) for each in details["faults"]]
+                self._ec2.defects = details["defects"]
+            readings = self._ec2.meter.values() if wish == "meter" else []
+            return Response(json.dumps({"readings": [each.to_json() for each in readings]}))
 
     def _listen(self, port: int) -> BaseWSGIServer:
         try:

@@ -2,18 +2,22 @@
 
 from collections.abc import Iterable
 
-from spotrun.cost.bill import billed_hours
+from spotrun.cost.bill import billed_hours, is_free
 from spotrun.ledger import timing
 from spotrun.ledger.history import Rental
 from spotrun.scheduler.pools import Pool
 
 _REQUESTS_USD_H = 0.005  # an allowance for the ledger's heartbeats and polls
-SHORTEST_WORK_S = 60
 
 
 def ceiling_usd_h(pool: Pool) -> float:
     """The most that an hour of an instance can cost."""
     return pool.bid_usd_h + pool.extras_usd_h + _REQUESTS_USD_H
+
+
+def rental_ceiling_usd_h(rental: Rental) -> float:
+    bid = 0 if is_free(rental) else rental.launch.bid_usd_h
+    return bid + rental.launch.extras_usd_h + _REQUESTS_USD_H
 
 
 def price_of_work(pool: Pool, work_s: float, grace_s: float) -> float:
@@ -28,11 +32,7 @@ def stop_time(pool: Pool, reserved_usd: float, now: float) -> float:
 
 def available_usd(budget_usd: float, rentals: Iterable[Rental], now: float) -> float:
     """The budget, less what live instances may yet cost and what ended ones may have cost."""
-    for rental in rentals:
-        launch = rental.launch
-        if rental.ended:
-            ceiling = launch.bid_usd_h + launch.extras_usd_h + _REQUESTS_USD_H
-            budget_usd -= ceiling * billed_hours(rental, now)
-        else:
-            budget_usd -= launch.reserved_usd
-    return budget_usd
+    return budget_usd - sum(
+        rental_ceiling_usd_h(each) * billed_hours(each, now) if each.ended else each.reserved_usd
+        for each in rentals
+    )

@@ -2,7 +2,9 @@
 
 import secrets
 import threading
+import time
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, field
 
 from spotrun.agent.assignment import Assignment
@@ -11,8 +13,11 @@ from spotrun.aws.cloud import Cloud, is_loopback
 from spotrun.aws.images import USER
 from spotrun.aws.instances import LaunchRefused, Sighting, Site, run_instance
 from spotrun.aws.user_data import user_data
-from spotrun.ledger import timing
+from spotrun.errors import CloudError
+from spotrun.ledger import keys, timing
+from spotrun.ledger.lease import Lease
 from spotrun.ledger.records import Event, Launch, Refused, Started
+from spotrun.ledger.store import Store
 from spotrun.ledger.sweep import Ledger
 from spotrun.scheduler.policy import Rent
 from spotrun.scheduler.pools import Pool, make_pools
@@ -31,15 +36,28 @@ class _Shipment:
     host_key: str
     abandoned: threading.Event = field(default_factory=threading.Event)
     thread: threading.Thread | None = None
+    delivered_at: float = 0.0
+
+    @property
+    def under_way(self) -> bool:
+        """Also for a moment after delivery, while the agent starts."""
+        just_delivered = time.time() - self.delivered_at < timing.STALE_S
+        return just_delivered or bool(self.thread and self.thread.is_alive())
 
 
-def open_sites(cloud: Cloud, supply: Supply) -> dict[str, Site]:
+def open_sites(cloud: Cloud, supply: Supply, bucket: Store) -> dict[str, Site]:
+    for region in supply.subnets:
+        bucket.write(keys.REGIONS + region, b"")  # so that `gc` knows where to look
+    return _sites(cloud, supply, bucket.bucket)
+
+
+def _sites(cloud: Cloud, supply: Supply, bucket: str) -> dict[str, Site]:
     address = network.own_address()
     sites = {}
     for region, subnets in supply.subnets.items():
         vpc = next(iter(subnets.values())).vpc
         group = network.ensure_ssh_access(cloud, region, vpc, address)
-        sites[region] = Site(supply.images[region], subnets, group)
+        sites[region] = Site(bucket, supply.images[region], subnets, group)
     return sites
 
 
@@ -55,12 +73,13 @@ class Launcher:
         self._simulated = cloud.simulated
         self._shipments: dict[str, _Shipment] = {}
         self._not_yets = 0
+        self._fresh_at = 0.0
         self._failures: dict[str, str] = {}
         self._read_prices()
 
     @property
     def shipping(self) -> set[str]:
-        return {name for name, s in self._shipments.items() if s.thread and s.thread.is_alive()}
+        return {name for name, s in self._shipments.items() if s.under_way}
 
     @property
     def failures(self) -> dict[str, str]:
@@ -69,25 +88,33 @@ class Launcher:
     def refresh(self) -> None:
         """Prices move, and so do laptops."""
         if self._ledger.store.now() - self._fresh_at > _FRESH_S:
-            self._sites = open_sites(self._cloud, self._supply)
+            with suppress(CloudError):  # the address has most likely not changed
+                self._sites = _sites(self._cloud, self._supply, self._ledger.store.bucket)
             self._read_prices()
 
-    def launch(self, rent: Rent, record: Callable[[Event], None]) -> Refusal | None:
+    def launch(self, rent: Rent, lease: Lease, record: Callable[[Event], None]) -> Refusal | None:
         """`record` must put its event in the ledger before it returns."""
         manifest, store = self._ledger.manifest, self._ledger.store
         site, host_key = self._sites[rent.pool.offer.region], KeyPair.generate()
         launch = self._describe(rent, site, host_key)
-        record(launch)
-        # `cancel` writes its stop and then reads the launches, so one of the two sees the other.
-        if self._ledger.read_stop():
-            record(Refused(launch.rental, "Stopped"))
+        is_wanted = False
+        try:
+            record(launch)
+            # `cancel` and `resume` write, then read the launches: one side sees the other.
+            stop = self._ledger.read_control().stop
+            lease.check()
+            is_wanted = not stop
+        finally:
+            if not is_wanted:
+                record(Refused(launch.rental, "NeverAsked"))
+        if stop:
             return None
         assignment = Assignment(
             bucket=store.bucket,
             bucket_region=store.region,
             sweep=manifest.id,
             rental=launch.rental,
-            job=manifest.job,
+            job=self._ledger.settings.job,
             slots=rent.pool.slots,
             lane=rent.lane,
             lanes=rent.lanes,
@@ -102,12 +129,15 @@ class Launcher:
         except LaunchRefused as refused:
             del self._shipments[launch.rental]
             record(Refused(launch.rental, refused.code))
+            if refused.code == "InvalidGroup.NotFound":
+                self._fresh_at = 0.0  # it may have been deleted, and a refresh makes it again
             self._not_yets += refused.kind == "not yet"
             kind = "fatal" if self._not_yets > _NOT_YET_TRIES else refused.kind
             return Refusal(rent.pool, store.now(), kind, str(refused))
         self._not_yets = 0
-        if seen:
-            record(Started(launch.rental, seen.id, seen.launched_at))
+        if not seen:
+            return Refusal(rent.pool, store.now(), "capacity", "EC2 did not answer the launch.")
+        record(Started(launch.rental, seen.id, seen.launched_at))
         return None
 
     def ship_to(self, seen: Sighting) -> None:
@@ -130,6 +160,7 @@ class Launcher:
                 # Plain moto makes up addresses that belong to real machines.
                 raise ShippingFailed(f"a local EC2 gave the address {host.address}. Use --sandbox.")
             ship(host, self._cargo, shipment.assignment, timing.SILENCE_S, shipment.abandoned)
+            shipment.delivered_at = time.time()
         except ShippingFailed as error:
             if not shipment.abandoned.is_set():
                 self._failures[shipment.assignment.rental] = str(error)

@@ -1,46 +1,58 @@
 """The reconciler: observe, decide, act. Killing it at any line leaves nothing billing for long."""
 
-import secrets
 import time
 from collections import Counter
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 
 from spotrun.aws.cloud import Cloud
-from spotrun.aws.instances import Sighting, sight_instances, terminate_instance
+from spotrun.aws.instances import terminate_instance
 from spotrun.aws.meanings import explain
 from spotrun.errors import CloudError
-from spotrun.ledger import keys
-from spotrun.ledger.journal import Journal
-from spotrun.ledger.records import Ended, Event, Stop
+from spotrun.ledger import timing
+from spotrun.ledger.history import Rental
+from spotrun.ledger.lease import Lease
+from spotrun.ledger.records import NEVER_RAN, Dismissed, Event, Stop
 from spotrun.ledger.store import AWS_ERRORS
 from spotrun.ledger.sweep import Ledger
-from spotrun.scheduler import sightings
 from spotrun.scheduler.interrupts import Interrupts
 from spotrun.scheduler.launcher import Launcher
-from spotrun.scheduler.policy import Action, Fail, Limits, Pause, Rent, Snapshot, Terminate, decide
+from spotrun.scheduler.observer import Observer
+from spotrun.scheduler.policy import (
+    Action,
+    Extend,
+    Fail,
+    Limits,
+    Pause,
+    Rent,
+    Snapshot,
+    Terminate,
+    decide,
+)
 from spotrun.scheduler.refusals import Refusal
 
 _FASTEST_POLL_S = 0.5
-_SLOWEST_POLL_S = 15
 _OUTAGE_S = 300
-_NOT_THE_INSTANCES_FAULT = {
-    "Server.SpotInstanceTermination",
-    "Server.InsufficientInstanceCapacity",
-    "Client.UserInitiatedShutdown",
-    sightings.FORGOTTEN,
-    "",
-}
+
+
+@dataclass(frozen=True)
+class Mandate:
+    """What lets a scheduler spend."""
+
+    lease: Lease
+    launcher: Launcher
+    detach: bool = False  # leave once every instance has its agent
 
 
 class Scheduler:
-    """With no launcher it rents nothing, and sees a stopped sweep's instances to their end."""
+    """With no mandate it rents nothing, and sees a stopped or finished sweep to its end."""
 
     def __init__(
         self,
         cloud: Cloud,
         ledger: Ledger,
         limits: Limits,
-        launcher: Launcher | None = None,
+        mandate: Mandate | None = None,
         say: Callable[[str], None] = lambda _: None,
     ) -> None:
         self._cloud = cloud
@@ -48,19 +60,17 @@ class Scheduler:
         self._history = ledger.history
         self._now = ledger.store.now
         self._limits = limits
-        self._launcher = launcher
+        self._mandate = mandate
         self._say = say
-        self._journal = Journal(ledger.store, keys.SCHEDULER + secrets.token_hex(4))
+        self._observer = Observer(cloud, ledger)
         self._interrupts = Interrupts()
         self._refusals: list[Refusal] = []
-        self._broken: dict[str, str] = {}
-        self._regions: set[str] = set()
-        self._failure: str | None = None
-        self._looked_at = 0.0
+        self._said: set[str] = set()
+        self._failure: Exception | None = None
         self._acted_at = time.monotonic()
 
     def run(self, after_step: Callable[[], None] = lambda: None) -> None:
-        """Returns when no instance is left and none will be rented."""
+        """Returns when no instance is left and none will be rented, or on detaching."""
         failures, failing_since = 0, 0.0
         with self._interrupts.caught():
             while True:
@@ -72,12 +82,24 @@ class Scheduler:
                     failing_since = failing_since if failures else time.monotonic()
                     failures += 1
                     self._weather(error, failures, time.monotonic() - failing_since)
-                after_step()
+                self._call_back(after_step)
                 # Polls cost money, so they slow down as the fleet settles.
-                pause = (time.monotonic() - self._acted_at) / 60
-                self._interrupts.sleep(min(max(pause, _FASTEST_POLL_S), _SLOWEST_POLL_S))
+                pause = min((time.monotonic() - self._acted_at) / 60, timing.HEARTBEAT_S / 2)
+                self._interrupts.sleep(max(pause, _FASTEST_POLL_S))
         if self._failure:
-            raise CloudError(self._failure)
+            raise self._failure
+
+    def _call_back(self, callback: Callable[[], None]) -> None:
+        """The caller's error is raised once the sweep has been brought to a stop."""
+        try:
+            callback()
+        except Exception as error:
+            self._failure = self._failure or error
+
+    def _say_once(self, message: str, topic: str = "") -> None:
+        if (topic or message) not in self._said:
+            self._said.add(topic or message)
+            self._call_back(lambda: self._say(message))
 
     def _weather(self, error: Exception, failures: int, failing_s: float) -> None:
         problem = str(error) if isinstance(error, CloudError) else explain(error)
@@ -85,81 +107,98 @@ class Scheduler:
             sweep = self._ledger.manifest.id
             raise CloudError(
                 f"{problem} Any instances of {sweep} work on within the budget and then end "
-                f"themselves. See `spotrun status {sweep}`, or `spotrun cancel {sweep}`."
+                f"themselves. See `spotrun status {sweep}`, then `resume` or `cancel` it."
             ) from error
         if failures == 1:
-            self._say(f"{problem} Trying again.")
+            self._call_back(lambda: self._say(f"{problem} Trying again."))
 
     def _step(self) -> bool:
         """Returns whether the scheduler's work is over."""
-        if self._interrupts.count and not self._history.stop:
-            self._say("Saving checkpoints and ending the instances. Ctrl-C again skips the saving.")
+        if (self._interrupts.count or self._failure) and self._mandate and not self._history.stop:
+            self._say_once(
+                "Saving checkpoints and ending the instances. Ctrl-C again skips the saving."
+            )
             self._stop(Stop(self._now(), "paused", "Interrupted."))
         self._observe()
-        actions = decide(self._snapshot(), self._now())
+        has_work = self._history.pending() or self._history.open_claims()
+        if not self._mandate and not self._history.stop and has_work:
+            return True  # it has been resumed
+        actions = decide(self._snapshot(), self._observer.looked_at)
         endings = [action for action in actions if isinstance(action, Terminate)]
         self._act(endings)
-        if self._launcher and len(endings) < len(actions):
-            # Look harder before spending or giving up: the journals lag the claims.
-            self._ledger.read_claims()
-            self._launcher.refresh()
-            actions = decide(self._snapshot(), self._now())
-            self._act([action for action in actions if not isinstance(action, Terminate)])
-        snapshot = self._snapshot()
-        over = (
-            not snapshot.live and not snapshot.running and (snapshot.stop or not snapshot.pending)
+        detaching = self._mandate and self._plan_ahead(self._mandate, len(endings) < len(actions))
+        if self._observer.journal.due:
+            self._observer.journal.flush()
+        now = self._snapshot()
+        return bool(
+            detaching or (not now.live and not now.running and (now.stop or not now.pending))
         )
-        if self._journal.due:
-            self._journal.flush()
-        return bool(over)
 
     def _observe(self) -> None:
-        self._regions |= {rental.launch.region for rental in self._history.rentals()}
-        # EC2 first, so that an ended instance's last words are read before it is judged.
-        seen = sight_instances(self._cloud, self._ledger.manifest.id, self._regions)
-        self._ledger.read_stop()
-        self._ledger.read_journals()
-        now = self._now()
-        watching = now - self._looked_at < 2 * _SLOWEST_POLL_S
-        self._looked_at = now
-        for event in list(sightings.news(self._history.rentals(), seen, now, watching=watching)):
-            if isinstance(event, Ended):
-                self._ledger.read_claims()
-                self._note_end(event)
-            self._record(event)
-        for lost in self._history.lost_attempts():
-            self._record(self._ledger.end(lost))
-        self._tend(seen)
-
-    def _note_end(self, ended: Ended) -> None:
-        rental = next(each for each in self._history.rentals() if each.name == ended.rental)
-        finished = rental.agent and rental.agent.phase == "done"
-        if not finished and ended.reason not in _NOT_THE_INSTANCES_FAULT:
-            why = f"it ended early ({ended.reason}); `spotrun logs` may show why"
-            self._broken.setdefault(rental.name, why)
-        if self._launcher:
-            self._launcher.abandon(rental.name)
-        self._acted_at = time.monotonic()
-
-    def _tend(self, seen: list[Sighting]) -> None:
-        live = {rental.name for rental in self._history.rentals() if not rental.ended}
+        seen, newly_ended = self._observer.look()
+        if newly_ended:
+            self._acted_at = time.monotonic()
+        if not self._mandate:
+            return
+        self._mandate.lease.check()
+        launcher = self._mandate.launcher
+        for rental in newly_ended:
+            launcher.abandon(rental.name)
+            if rental.ended and rental.ended.reason == NEVER_RAN:
+                self._rest_pool_of(rental, launcher)
         for each in seen:
-            if not each.gone and each.rental not in live:
-                terminate_instance(self._cloud, each.region, each.id)  # written off, yet there
-            elif self._launcher:
-                self._launcher.ship_to(each)
-        if self._launcher:
-            self._broken |= self._launcher.failures
+            launcher.ship_to(each)
+        live = {each.rental for each in seen}
+        self._observer.broken |= {
+            name: why for name, why in launcher.failures.items() if name in live
+        }
+
+    def _rest_pool_of(self, rental: Rental, launcher: Launcher) -> None:
+        where = rental.launch.instance_type, rental.launch.zone
+        for pool in launcher.pools:
+            if (pool.offer.type.name, pool.offer.zone) == where:
+                self._note(
+                    Refusal(pool, self._now(), "capacity", "EC2 took one back at its start.")
+                )
+
+    def _plan_ahead(self, mandate: Mandate, wants_to_act: bool) -> bool:
+        """Spends, or gives up. Returns whether it is time to detach."""
+        snapshot = self._snapshot()
+        if snapshot.stop:
+            return False
+        priced_out = snapshot.pending and not snapshot.pools
+        if wants_to_act or priced_out:
+            # Look harder first: the journals lag the claims, and prices move.
+            self._ledger.read_claims()
+            mandate.launcher.refresh()
+            if not mandate.launcher.pools:
+                self._say_once("Every price is above `fleet.max_price`. Waiting for one to fall.")
+            actions = decide(self._snapshot(), self._now())
+            self._act([action for action in actions if not isinstance(action, Terminate)])
+            return False
+        live = snapshot.live
+        if not (
+            mandate.detach and live and all(each.agent and not each.is_leaving for each in live)
+        ):
+            return False
+        actions = decide(replace(snapshot, detaching=True), self._now())
+        self._act([action for action in actions if isinstance(action, Extend)])
+        return True
 
     def _snapshot(self) -> Snapshot:
+        launcher, rentals = (
+            self._mandate.launcher if self._mandate else None,
+            self._history.rentals(),
+        )
         return Snapshot(
             limits=self._limits,
             pending=len(self._history.pending()),
-            pools=self._launcher.pools if self._launcher else (),
-            rentals=self._history.rentals(),
+            pools=launcher.pools if launcher else (),
+            rentals=rentals,
             running=Counter(claim.rental for claim in self._history.open_claims()),
-            shipping=self._launcher.shipping if self._launcher else (),
-            broken=self._broken,
+            shipping=launcher.shipping if launcher else (),
+            adopted={each.name for each in rentals} - self._observer.launched,
+            broken=self._observer.broken,
             refusals=self._refusals,
             stop=self._history.stop,
             hurry=self._interrupts.count > 1,
@@ -167,48 +206,64 @@ class Scheduler:
 
     def _act(self, actions: Sequence[Action]) -> None:
         for action in actions:
-            self._acted_at = time.monotonic()
             match action:
                 case Terminate():
                     self._terminate(action)
                 case Rent():
                     if self._interrupts.count or not self._rent(action):
                         return
+                case Extend():
+                    self._extend(action)
                 case Pause():
                     self._stop(Stop(self._now(), "paused", action.reason))
                 case Fail():
-                    self._failure = action.reason
+                    self._failure = CloudError(action.reason)
                     self._stop(Stop(self._now(), "failed", action.reason))
 
     def _terminate(self, action: Terminate) -> None:
         rental = action.rental
         assert rental.started
+        instance = rental.started.instance_id
         if action.broken:
-            self._broken[rental.name] = action.reason
-            self._say(f"Ending {rental.started.instance_id}: {action.reason}")
-        if self._launcher:
-            self._launcher.abandon(rental.name)
-        terminate_instance(self._cloud, rental.launch.region, rental.started.instance_id)
+            self._observer.broken[rental.name] = action.reason
+            self._say_once(f"Ending {instance}: {action.reason}.")
+        if not rental.dismissed:
+            self._acted_at = time.monotonic()
+            self._observer.record(Dismissed(rental.name, action.reason))
+        if self._mandate:
+            self._mandate.launcher.abandon(rental.name)
+        try:
+            terminate_instance(self._cloud, rental.launch.region, instance)
+        except AWS_ERRORS as error:
+            message = f"{explain(error)} {instance} bills until EC2 or its watchdog ends it."
+            self._say_once(message, topic=instance)
 
     def _rent(self, rent: Rent) -> bool:
-        assert self._launcher
-        self._regions.add(rent.pool.offer.region)
-        refusal = self._launcher.launch(rent, self._record_now)
-        if refusal:
-            if refusal.message not in {each.message for each in self._refusals}:
-                self._say(f"No {rent.pool.name} for now. {refusal.message}")
-            self._refusals = [each for each in self._refusals if not each.expired(refusal.at)]
-            self._refusals.append(refusal)
+        assert self._mandate
+        if refusal := self._mandate.launcher.launch(rent, self._mandate.lease, self._record_launch):
+            self._note(refusal)
+        else:
+            self._acted_at = time.monotonic()
         return not refusal
+
+    def _record_launch(self, event: Event) -> None:
+        self._observer.launched.add(event.rental)
+        self._observer.record(event)
+        self._observer.journal.flush()
+
+    def _note(self, refusal: Refusal) -> None:
+        topic = f"{refusal.kind} {refusal.pool.name}"
+        if topic not in self._said:
+            self._acted_at = time.monotonic()
+        self._say_once(f"No {refusal.pool.name} for now. {refusal.message}", topic)
+        self._refusals = [each for each in self._refusals if not each.expired(refusal.at)]
+        self._refusals.append(refusal)
+
+    def _extend(self, action: Extend) -> None:
+        assert self._mandate
+        more = {action.rental.name: action.extension}
+        self._mandate.lease.change(lambda old: replace(old, extensions=old.extensions | more))
 
     def _stop(self, stop: Stop) -> None:
         self._acted_at = time.monotonic()
         self._ledger.request_stop(stop)
-
-    def _record(self, event: Event) -> None:
-        self._history.apply([event])
-        self._journal.append(event)
-
-    def _record_now(self, event: Event) -> None:
-        self._record(event)
-        self._journal.flush()

@@ -1,18 +1,21 @@
 """What to rent and what to end, as a pure function of a snapshot and the time."""
 
 import itertools
+from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from spotrun.ledger import timing
 from spotrun.ledger.history import Rental
-from spotrun.ledger.records import Stop
+from spotrun.ledger.records import RECLAIMED, Extension, Stop
 from spotrun.scheduler import budget
 from spotrun.scheduler.pools import ASSUMED_DURATION_S, Pool, Workload
 from spotrun.scheduler.refusals import Refusal
 
-MOST_BROKEN = 3
+MOST_BROKEN = 3  # and one more for every five instances, so that a long sweep outlives a few
 FALLBACK_LIMIT = 3  # times the best pool's cost, unless the user chose the pools
+_SHUNNED_S = 3600  # a pool that reclaimed two instances in this time is a last resort
+_TOP_UP_S = 900  # an instance with less time left gets this much more
 
 
 @dataclass(frozen=True)
@@ -32,10 +35,12 @@ class Snapshot:
     rentals: Sequence[Rental] = ()
     running: Mapping[str, int] = field(default_factory=dict)  # trials, by rental
     shipping: Collection[str] = ()
+    adopted: Collection[str] = ()  # launched by an earlier scheduler, which had the only SSH key
     broken: Mapping[str, str] = field(default_factory=dict)  # what went wrong, by rental
     refusals: Sequence[Refusal] = ()
     stop: Stop | None = None
     hurry: bool = False  # do not wait for trials to save
+    detaching: bool = False  # nobody will be there to hand out money later
 
     @property
     def live(self) -> list[Rental]:
@@ -59,6 +64,12 @@ class Terminate:
 
 
 @dataclass(frozen=True)
+class Extend:
+    rental: Rental
+    extension: Extension
+
+
+@dataclass(frozen=True)
 class Pause:
     reason: str
 
@@ -70,31 +81,39 @@ class Fail:
     reason: str
 
 
-Action = Rent | Terminate | Pause | Fail
+Action = Rent | Terminate | Extend | Pause | Fail
 
 
 def decide(snapshot: Snapshot, now: float) -> list[Action]:
     endings = (_ending(rental, snapshot, now) for rental in snapshot.live if rental.started)
     actions: list[Action] = [each for each in endings if each]
-    if snapshot.stop or not snapshot.pending:
+    if snapshot.stop:
         return actions
-    return actions + _growth(snapshot, now)
+    growth = _growth(snapshot, now) if snapshot.pending else []
+    return [*actions, *(growth or _extensions(snapshot, now))]
 
 
 def _ending(rental: Rental, snapshot: Snapshot, now: float) -> Terminate | None:
-    phase = rental.agent.phase if rental.agent else None
+    phase, stop = rental.phase, snapshot.stop
+    if rental.dismissed:
+        return Terminate(rental, "EC2 has not ended it yet")
     if rental.name in snapshot.broken:
         return Terminate(rental, snapshot.broken[rental.name], broken=True)
-    if phase == "crashed":
-        return Terminate(rental, "its agent crashed; `spotrun logs` shows why", broken=True)
+    if rental.agent and phase == "crashed":
+        return Terminate(rental, rental.agent.detail, broken=True)
     if phase == "done":
         return Terminate(rental, "its work is done")
-    if now >= rental.launch.stop_at:
+    if now >= rental.stop_at:
         return Terminate(rental, "its share of the budget is spent")
-    if stop := snapshot.stop:
+    if phase == "reclaimed" and not snapshot.hurry:
+        # Its first hour is free only if EC2 does the terminating.
+        return Terminate(rental, "its reclaim never came") if now >= rental.latest_end else None
+    if stop:
         saved_by = stop.at + snapshot.limits.grace_s + timing.SAVE_S
         if phase is None or snapshot.hurry or now >= saved_by:
             return Terminate(rental, "the sweep is stopping")
+    elif phase is None and rental.name in snapshot.adopted:
+        return Terminate(rental, "it never got the code")
     elif phase != "working" and not snapshot.pending and not snapshot.running.get(rental.name):
         return Terminate(rental, "no trial is left for it")
     if now >= rental.latest_end and rental.name not in snapshot.shipping:
@@ -102,15 +121,43 @@ def _ending(rental: Rental, snapshot: Snapshot, now: float) -> Terminate | None:
     return None
 
 
+def _extensions(snapshot: Snapshot, now: float) -> list[Extend]:
+    """Hands the money that no new instance needs to those that are running out of time."""
+    winding_down_s = snapshot.limits.grace_s + timing.SAVE_S
+    working = [
+        each
+        for each in snapshot.live
+        if each.is_heard(now) and not each.is_leaving and now < each.stop_at - winding_down_s
+    ]
+    if not working:
+        return []
+    available = budget.available_usd(snapshot.limits.budget_usd, snapshot.rentals, now)
+    extra_s = 3600 * available / sum(map(budget.rental_ceiling_usd_h, working))
+    if not snapshot.detaching:
+        extra_s = min(extra_s, _TOP_UP_S)
+        working = [each for each in working if each.stop_at - winding_down_s - now < _TOP_UP_S]
+    return [
+        Extend(
+            each,
+            Extension(
+                each.reserved_usd + budget.rental_ceiling_usd_h(each) * extra_s / 3600,
+                each.stop_at + extra_s,
+            ),
+        )
+        for each in working
+        if extra_s >= timing.SHORTEST_WORK_S
+    ]
+
+
 def _growth(snapshot: Snapshot, now: float) -> list[Action]:
     """Instances for the pending trials, or the reason why there will never be any."""
     limits, idle = snapshot.limits, not snapshot.live
-    if len(snapshot.broken) >= MOST_BROKEN:
+    if len(snapshot.broken) >= MOST_BROKEN + len(snapshot.rentals) // 5:
         last = list(snapshot.broken.values())[-1]
         return [Fail(f"{len(snapshot.broken)} instances were broken. The last: {last}")] * idle
     available = budget.available_usd(limits.budget_usd, snapshot.rentals, now)
     # While others work, another instance is worth booting only if it can finish a trial.
-    work_s = budget.SHORTEST_WORK_S if idle else limits.duration_s
+    work_s = timing.SHORTEST_WORK_S if idle else limits.duration_s
     acceptable = _acceptable(snapshot)
     affordable = [
         pool
@@ -118,17 +165,15 @@ def _growth(snapshot: Snapshot, now: float) -> list[Action]:
         if budget.price_of_work(pool, work_s, limits.grace_s) <= available
     ]
     if acceptable and not affordable:
-        return [
-            Pause(f"The budget of ${limits.budget_usd:g} cannot pay for another instance.")
-        ] * idle
+        spent = f"The budget of ${limits.budget_usd:g} cannot pay for another instance."
+        return [Pause(f"{spent} `resume --budget` raises it.")] * idle
     standing = [refusal for refusal in snapshot.refusals if not refusal.expired(now)]
     final = [refusal for refusal in standing if refusal.is_final(snapshot.rentals)]
     if affordable and not _unblocked(affordable, final):
         telling = max(final, key=lambda refusal: (refusal.kind != "unsupported", refusal.at))
         return [Fail(telling.message)] * idle
-    return list(
-        _rents(_choose(_unblocked(affordable, standing), snapshot), available, snapshot, now)
-    )
+    pools = _steadiest(_unblocked(affordable, standing), snapshot.rentals, now)
+    return list(_rents(_choose(pools, snapshot, now), available, snapshot, now))
 
 
 def _workload(trials: int, limits: Limits) -> Workload:
@@ -148,12 +193,29 @@ def _unblocked(pools: Sequence[Pool], refusals: Sequence[Refusal]) -> list[Pool]
     return [pool for pool in pools if not any(refusal.blocks(pool) for refusal in refusals)]
 
 
-def _choose(pools: Sequence[Pool], snapshot: Snapshot) -> list[Pool]:
+def _steadiest(pools: list[Pool], rentals: Sequence[Rental], now: float) -> list[Pool]:
+    reclaims = Counter(
+        (each.launch.instance_type, each.launch.zone or each.launch.region)
+        for each in rentals
+        if each.ended and each.ended.reason == RECLAIMED and now - each.ended.at < _SHUNNED_S
+    )
+    return [
+        p for p in pools if reclaims[p.offer.type.name, p.offer.zone or p.offer.region] < 2
+    ] or pools
+
+
+def _takes_trials(rental: Rental, snapshot: Snapshot, now: float) -> bool:
+    if not rental.agent:
+        return not rental.dismissed and rental.name not in snapshot.adopted
+    return rental.is_heard(now) and not rental.is_leaving and not rental.retired
+
+
+def _choose(pools: Sequence[Pool], snapshot: Snapshot, now: float) -> list[Pool]:
     """No more instances than the trials without a free slot can fill."""
     uncovered = snapshot.pending - sum(
         max(0, rental.launch.slots - snapshot.running.get(rental.name, 0))
         for rental in snapshot.live
-        if not rental.agent_left
+        if _takes_trials(rental, snapshot, now)
     )
     room = snapshot.limits.max_instances - len(snapshot.live)
     chosen: list[Pool] = []

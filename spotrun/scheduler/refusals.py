@@ -6,14 +6,15 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
+from spotrun.ledger import timing
 from spotrun.ledger.history import Rental
 from spotrun.scheduler.pools import Pool
 
 if TYPE_CHECKING:
     from spotrun.aws.meanings import RefusalKind
 
-_REST_S = {"capacity": 180, "quota": 180, "not yet": 3}
-_QUOTA_RELEASE_S = 300  # a terminated instance counts against the quota for a while
+_REST_S = {"capacity": timing.REST_S, "quota": timing.REST_S, "not yet": 3}
+_QUOTA_RELEASE_S = 900  # a terminated instance counts against the quota for a while
 
 
 @dataclass(frozen=True)

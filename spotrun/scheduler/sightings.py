@@ -3,12 +3,12 @@
 from collections.abc import Iterator
 
 from spotrun.aws.instances import Sighting
+from spotrun.ledger import timing
 from spotrun.ledger.history import Rental
 from spotrun.ledger.records import Ended, Event, Refused, Started
 
 FORGOTTEN = "forgotten"
-_INVISIBLE_S = 300  # a new instance can be missing from the list for this long
-_REMEMBERED_S = 1800  # and a terminated one stays on it for about an hour
+_REMEMBERED_S = 1800  # a terminated instance stays on the list for about an hour
 
 
 def news(
@@ -26,12 +26,12 @@ def news(
                 yield Started(rental.name, seen.id, seen.launched_at)
             if seen.gone and seen.ended_at is not None:
                 # EC2 drops the fraction of the second.
-                yield Ended(rental.name, min(now, seen.ended_at + 1), seen.end_reason, True)
+                yield Ended(rental.name, seen.ended_at + 1, seen.end_reason, True)
             elif seen.gone:
                 yield Ended(rental.name, now if watching else latest, seen.end_reason, watching)
-        elif not rental.started and _INVISIBLE_S < age < _REMEMBERED_S:
+        elif not (rental.started or rental.agent) and timing.INVISIBLE_S < age < _REMEMBERED_S:
             yield Refused(rental.name, "NeverAppeared")
-        elif rental.agent_left or age > _INVISIBLE_S:
+        elif now >= rental.latest_end or (age > timing.INVISIBLE_S and not rental.is_heard(now)):
             yield Ended(rental.name, latest, FORGOTTEN, False)
 
 

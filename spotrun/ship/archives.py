@@ -26,6 +26,11 @@ def pack_code(selection: Selection, archive: Path) -> None:
                 raise unreadable(error) from error
 
 
+def list_code(archive: Path) -> Selection:
+    with tarfile.open(archive) as tar:
+        return Selection(archive, {entry.name: entry.size for entry in tar}, [], None, False)
+
+
 def pack_agent(archive: Path) -> None:
     """A folder `agent` that any Python from 3.10 can run, with nothing installed."""
     package = Path(__file__).parents[1]

@@ -24,7 +24,7 @@ _SECTIONS: dict[KeyPath, type[Section]] = {
 }
 _KEYS_NOT_BUILT = {
     "data", "deadline", "description", "early_terminate", "entity", "project", "repeat", "run_cap",
-    "secrets", "seed", "metric.target", "trial.stall", "fleet.bucket", "fleet.hosts",
+    "secrets", "seed", "metric.target", "fleet.bucket", "fleet.hosts",
     "fleet.instance_profile", "fleet.security_groups", "fleet.slurm", "fleet.subnets", "fleet.tags",
 }  # fmt: skip
 _VALUES_NOT_BUILT = [("method", "random"), ("method", "bayes"), ("fleet.market", "auto")]

@@ -18,6 +18,8 @@ from pydantic import (
 from spotrun.errors import suggest
 from spotrun.spec import units
 
+DEFAULT_MAX_INSTANCES = 4
+
 _T = TypeVar("_T")
 
 _DISTRIBUTION_KEYS = {
@@ -158,6 +160,8 @@ class TrialNeeds(Section):
     """Your estimate of one trial's run time, such as 3m."""
     timeout: Seconds | None = None
     """An attempt that runs longer than this fails."""
+    stall: Seconds | None = None
+    """An attempt fails after this long with no log, metric or file activity."""
     retries: Annotated[int, Field(ge=0)] = 0
     """Further attempts after a trial's own failures. Interruptions use none."""
     grace: Seconds = Field(30, json_schema_extra={"default": "30s"})
@@ -180,7 +184,7 @@ class TrialNeeds(Section):
 
 
 class Fleet(Section):
-    max_instances: Annotated[int, Field(ge=1)] = 4
+    max_instances: Annotated[int, Field(ge=1)] = DEFAULT_MAX_INSTANCES
     """The most instances to rent at a time."""
     regions: OneOrMore[str] = []
     """Where to rent. The default is the AWS profile's region."""

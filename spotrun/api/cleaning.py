@@ -1,0 +1,141 @@
+"""Finding and removing what sweeps have left behind."""
+
+import secrets
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from functools import partial
+
+from spotrun.api.reading import read_sweep
+from spotrun.aws import leftovers
+from spotrun.aws.account import bucket_name, find_bucket
+from spotrun.aws.cloud import Cloud
+from spotrun.aws.instances import BUCKET_TAG, Sighting, sight_tagged, terminate_instance
+from spotrun.aws.meanings import as_cloud_errors, explain
+from spotrun.ledger import keys, timing
+from spotrun.ledger.index import sweep_ids
+from spotrun.ledger.journal import Journal
+from spotrun.ledger.lease import Lease
+from spotrun.ledger.records import TERMINATED, Ended, Started
+from spotrun.ledger.store import AWS_ERRORS
+from spotrun.ledger.sweep import Ledger
+from spotrun.report.sweep import Leftover
+
+
+@dataclass(frozen=True)
+class _Find:
+    leftover: Leftover
+    remove: Callable[[], bool]  # says whether AWS has confirmed it
+
+
+@as_cloud_errors()
+def gc(*, confirm: Callable[[list[Leftover]], bool] = lambda _: True) -> list[Leftover]:
+    """Finds what spotrun left in any region that it used, and removes it if `confirm` accepts.
+
+    It never touches a working instance, anything of a sweep that is being scheduled, or a result.
+    """
+    cloud = Cloud()
+    shown = [each.leftover for each in _Survey(cloud).finds()]
+    if not shown or not confirm(shown):
+        return shown
+    # Afresh, as the answer may have taken a while.
+    agreed = {each.id for each in shown}
+    return [_remove(each) for each in list(_Survey(cloud).finds()) if each.leftover.id in agreed]
+
+
+def _remove(find: _Find) -> Leftover:
+    try:
+        error = None if find.remove() else "EC2 has not confirmed it. Run `spotrun gc` again."
+    except AWS_ERRORS as refusal:
+        error = explain(refusal)
+    return replace(find.leftover, removed=not error, error=error)
+
+
+class _Survey:
+    def __init__(self, cloud: Cloud) -> None:
+        self._cloud = cloud
+        self._tag = bucket_name(cloud)
+        self._bucket = find_bucket(cloud)
+        if self._bucket:
+            used = {
+                each.key.removeprefix(keys.REGIONS) for each in self._bucket.entries(keys.REGIONS)
+            }
+        else:
+            used = leftovers.enabled_regions(cloud)
+        self._regions = sorted(used | {cloud.region})
+        # EC2 before the ledger, where a launch is recorded first.
+        everything = sight_tagged(cloud, BUCKET_TAG, self._tag, set(self._regions))
+        self._seen = [each for each in everything if not each.gone]
+        self._ids = sweep_ids(self._bucket) if self._bucket else []
+
+    def finds(self) -> Iterator[_Find]:
+        for sweep in sorted({each.sweep for each in self._seen}):
+            yield from self._instances(sweep)
+        cloud, any_is_running = self._cloud, None
+        for region in self._regions:
+            for volume, sweep in leftovers.loose_volumes(cloud, region, self._tag).items():
+                if not self._is_running(sweep):
+                    why = "it is attached to no instance"
+                    found = Leftover(
+                        kind="volume", id=volume, region=region, sweep=sweep, reason=why
+                    )
+                    yield _Find(found, partial(leftovers.delete_volume, cloud, region, volume))
+            for group in leftovers.unused_groups(cloud, region):
+                if any_is_running is None:
+                    any_is_running = any(map(self._is_running, self._ids))
+                if not any_is_running:
+                    why = "it is free, but unused and open to your address"
+                    found = Leftover(
+                        kind="security group", id=group, region=region, sweep=None, reason=why
+                    )
+                    yield _Find(found, partial(leftovers.delete_group, cloud, region, group))
+
+    def _open(self, sweep: str) -> Ledger | None:
+        stored = (
+            self._bucket
+            and sweep in self._ids
+            and self._bucket.read(keys.sweep_prefix(sweep) + keys.MANIFEST)
+        )
+        return Ledger(self._bucket, sweep) if self._bucket and stored else None
+
+    def _is_running(self, sweep: str) -> bool:
+        ledger = self._open(sweep)
+        return bool(ledger and read_sweep(self._cloud, ledger).state == "running")
+
+    def _instances(self, sweep: str) -> Iterator[_Find]:
+        ledger = self._open(sweep)
+        if ledger and Lease(ledger).is_someone_elses():
+            return
+        if ledger:
+            ledger.read_journals()
+        for each in self._seen:
+            if each.sweep == sweep and (why := _why_useless(each, ledger)):
+                found = Leftover(
+                    kind="instance", id=each.id, region=each.region, sweep=sweep, reason=why
+                )
+                yield _Find(found, partial(self._terminate, each, ledger))
+
+    def _terminate(self, seen: Sighting, ledger: Ledger | None) -> bool:
+        confirmed = terminate_instance(self._cloud, seen.region, seen.id)
+        if confirmed and ledger:
+            journal = Journal(ledger.store, f"gc.{secrets.token_hex(4)}")
+            journal.append(Started(seen.rental, seen.id, seen.launched_at))
+            journal.append(Ended(seen.rental, ledger.store.now(), TERMINATED, True))
+            journal.flush()
+        return confirmed
+
+
+def _why_useless(seen: Sighting, ledger: Ledger | None) -> str | None:
+    """For an instance that no scheduler looks after."""
+    if not ledger:
+        return "its sweep is no longer in the bucket"
+    now, stop = ledger.store.now(), ledger.history.stop
+    rental = next((each for each in ledger.history.rentals() if each.name == seen.rental), None)
+    if not rental or rental.ended:
+        return "its sweep has written it off"
+    if not rental.agent:
+        return "it never got the code"
+    if rental.agent_left or rental.dismissed:
+        return "its work is over"
+    if stop and now > stop.at + ledger.settings.job.grace_s + timing.SAVE_S:
+        return "its sweep has stopped"
+    return "it should have ended itself by now" if now >= rental.latest_end else None

@@ -1,0 +1,126 @@
+"""Downloading trials' files."""
+
+import json
+import os
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from spotrun.api.reading import find_trial, open_ledger, read_sweep
+from spotrun.aws.cloud import Cloud
+from spotrun.aws.meanings import as_cloud_errors
+from spotrun.errors import InputError
+from spotrun.ledger import keys
+from spotrun.ledger.files import (
+    LogReader,
+    bad_checkpoints,
+    inside,
+    make_link,
+    published_checkpoints,
+)
+from spotrun.ledger.records import Checkpoint, End
+from spotrun.ledger.sweep import Ledger
+from spotrun.report.sweep import Sweep, Trial, ranked, score
+
+_PARALLEL_TRIALS = 4
+_MARKER = ".spotrun-sweep"
+_UNWRITABLE = (PermissionError, NotADirectoryError, FileExistsError, IsADirectoryError)
+
+
+@as_cloud_errors()
+def pull(
+    sweep: str | None = None,
+    *,
+    to: str | os.PathLike[str],
+    trial: str | None = None,
+    best: int | None = None,
+    checkpoints: bool = False,
+) -> list[Path]:
+    """Downloads each trial that has run into `to/<trial>/`, and returns those folders."""
+    if trial is not None and best is not None:
+        raise InputError("Choose trials by id or by rank: give --trial or --best, not both.")
+    if best is not None and best < 1:
+        raise InputError(f"`best` must be at least 1, not {best}.")
+    if not os.fspath(to):
+        raise InputError("--to is empty. Name a folder.")
+    cloud = Cloud()
+    ledger = open_ledger(cloud, sweep)
+    trials = _chosen(read_sweep(cloud, ledger), trial, best)
+    top = Path(to).expanduser()
+
+    def download(each: Trial) -> Path:
+        _download(ledger, each, folder := inside(top, each.id), checkpoints)
+        return folder
+
+    try:
+        _mark(top, ledger.manifest.id)
+        with ThreadPoolExecutor(_PARALLEL_TRIALS) as pool:
+            return list(pool.map(download, trials))
+    except _UNWRITABLE as error:
+        message = f"Cannot write {error.filename}: {error.strerror}. Choose another --to."
+        raise InputError(message) from error
+
+
+def _chosen(sweep: Sweep, trial: str | None, best: int | None) -> list[Trial]:
+    if trial is not None:
+        if not (found := find_trial(sweep, trial)).attempts:
+            raise InputError(f"{found.id} has not run yet, so it has no files. Choose another.")
+        return [found]
+    if best is None:
+        return [each for each in sweep.trials if each.attempts]
+    if leaders := [each for each in ranked(sweep) if score(sweep, each) is not None][:best]:
+        return leaders
+    raise InputError(f"No trial of {sweep.id} has a metric to rank by. Leave out --best.")
+
+
+def _mark(top: Path, sweep: str) -> None:
+    """Every sweep has a trial 0001, so a second one would overwrite the first."""
+    top.mkdir(parents=True, exist_ok=True)
+    marker = top / _MARKER
+    other = marker.read_text(errors="replace").strip() if marker.exists() else sweep
+    if other != sweep and any(each.name.isdigit() for each in top.iterdir()):
+        raise InputError(f"{top} holds the trials of {other}. Use `--to {top / sweep}`.")
+    marker.write_text(f"{sweep}\n")
+
+
+def _download(ledger: Ledger, trial: Trial, folder: Path, with_checkpoint: bool) -> None:
+    store, attempts = ledger.store, ledger.history.attempts(trial.id)
+    (folder / "output").mkdir(parents=True, exist_ok=True)
+    (folder / "params.json").write_text(json.dumps(trial.params, indent=2) + "\n")
+    with (folder / "log.txt").open("wb") as log:
+        for attempt in attempts:
+            log.writelines(LogReader(store, keys.trial_log(trial.id, attempt.attempt)).read_new())
+    last = attempts[-1]
+    has_uploaded = isinstance(last, End) and last.reason != "lost"
+    saved = (
+        _newest_checkpoint(ledger, trial) if with_checkpoint or not has_uploaded else Checkpoint({})
+    )
+    wanted: dict[str, str] = {}  # keys, by the name to give them
+    for name, key in saved.files.items():
+        if name.startswith("checkpoint/") and with_checkpoint:
+            wanted[name] = key
+        elif not name.startswith("checkpoint/") and not has_uploaded:
+            place, _, rest = name.partition("/")
+            wanted.setdefault(f"output/{rest}" if place == "work" else name, key)
+    if has_uploaded:
+        outputs = keys.outputs(trial.id, last.attempt)
+        wanted |= {f"output/{e.key.removeprefix(outputs)}": e.key for e in store.entries(outputs)}
+    for attempt in attempts:
+        metrics = keys.metrics(trial.id, attempt.attempt)
+        if any(store.entries(metrics)):
+            wanted[
+                "metrics.jsonl" if attempt == last else f"attempts/{attempt.attempt}/metrics.jsonl"
+            ] = metrics
+    for name, key in wanted.items():
+        store.download(key, inside(folder, name))
+    for name, target in saved.links.items() if with_checkpoint else []:
+        make_link(inside(folder, name), inside(folder, target))
+
+
+def _newest_checkpoint(ledger: Ledger, trial: Trial) -> Checkpoint:
+    bad = bad_checkpoints(ledger.history.attempts(trial.id))
+    good = [
+        each
+        for key, each in published_checkpoints(ledger.store, trial.id).items()
+        if key not in bad
+    ]
+    return good[-1] if good else Checkpoint({})

@@ -1,0 +1,34 @@
+"""What the unfinished trials will take, going by the finished ones."""
+
+import math
+import statistics
+
+from spotrun.cost.bill import MINIMUM_S, attempt_seconds
+from spotrun.ledger.history import History
+
+
+def mean_trial_s(history: History) -> float | None:
+    succeeded = [trial.id for trial in history.trials if history.state(trial.id) == "succeeded"]
+    times = [sum(attempt_seconds(each, 0) for each in history.attempts(t)) for t in succeeded]
+    return statistics.fmean(times) if times else None
+
+
+def remaining(history: History, max_instances: int) -> tuple[float, float] | None:
+    """USD and seconds, on new instances like the last one that ran a trial."""
+    first_starts: dict[str, float] = {}
+    for trial in history.trials:
+        for each in history.attempts(trial.id):
+            first_starts[each.rental] = min(
+                each.started_at, first_starts.get(each.rental, math.inf)
+            )
+    used = [rental for rental in history.rentals() if rental.name in first_starts]
+    left = sum(history.state(trial.id) in ("pending", "running") for trial in history.trials)
+    if not left or not used or (trial_s := mean_trial_s(history)) is None:
+        return None
+    launch = used[-1].launch
+    boot_s = max(0, first_starts[launch.rental] - used[-1].launched_at)
+    loads = math.ceil(left / launch.slots)
+    instances = min(max_instances, loads)
+    each_s = max(MINIMUM_S, boot_s + loads / instances * trial_s)
+    usd = (launch.price_usd_h + launch.extras_usd_h) * instances * each_s / 3600
+    return usd, boot_s + math.ceil(loads / instances) * trial_s

@@ -1,0 +1,91 @@
+"""One scheduler a sweep. A newcomer knocks, and takes over if the holder does not answer.
+
+Safety does not rest on the wait: a holder checks its lease after it has recorded a launch, and
+a newcomer reads the launches after it has taken the lease, so one of them sees the other.
+"""
+
+import secrets
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+
+from spotrun.errors import InputError, SpotrunError
+from spotrun.ledger import keys, timing
+from spotrun.ledger.records import Control, Revision, dump
+from spotrun.ledger.store import AWS_ERRORS
+from spotrun.ledger.sweep import Ledger
+
+
+class Lease:
+    def __init__(self, ledger: Ledger) -> None:
+        self._ledger = ledger
+        self._sweep = ledger.manifest.id
+        self._name = secrets.token_hex(8)
+
+    @contextmanager
+    def held(self) -> Iterator[None]:
+        if (
+            self.is_someone_elses()
+            or self._ledger.change_control(self._take).scheduler != self._name
+        ):
+            raise InputError(
+                f"Another `submit` or `resume` is running {self._sweep}. Stop that one first, or "
+                f"watch with `spotrun status {self._sweep}`."
+            )
+        released = threading.Event()
+        threading.Thread(target=self._answer_knocks, args=[released], daemon=True).start()
+        try:
+            yield
+        finally:
+            released.set()
+            with suppress(*AWS_ERRORS):
+                self._change_if_mine(lambda old: replace(old, scheduler=None, knock=None))
+
+    def is_someone_elses(self) -> bool:
+        """Knocks, and waits for an answer."""
+        control = self._ledger.change_control(
+            lambda old: replace(old, knock=self._name) if old.scheduler else old
+        )
+        give_up_at = time.monotonic() + timing.KNOCK_S
+        while control.knock == self._name and time.monotonic() < give_up_at:
+            time.sleep(0.25)
+            control = self._ledger.read_control()
+        return bool(control.scheduler) and control.knock != self._name
+
+    def check(self) -> None:
+        """As of the last reading of the control record."""
+        if self._ledger.history.control.scheduler != self._name:
+            raise SpotrunError(
+                f"A `resume` has taken over {self._sweep}, and its instances. Watch it with "
+                f"`spotrun status {self._sweep}`."
+            )
+
+    def change(self, change: Callable[[Control], Control]) -> None:
+        self._change_if_mine(change)
+        self.check()
+
+    def revise(self, revision: Revision) -> None:
+        """Puts a revision in force, and lifts the stop that was last read."""
+        name, lifted = secrets.token_hex(8), self._ledger.history.stop
+        self._ledger.store.write(keys.revision(name), dump(revision))
+        self.change(
+            lambda old: replace(
+                old,
+                revisions=list(dict.fromkeys([*old.revisions, name])),
+                stop=None if old.stop == lifted else old.stop,
+            )
+        )
+
+    def _take(self, old: Control) -> Control:
+        is_free = not old.scheduler or old.knock == self._name
+        return replace(old, scheduler=self._name, knock=None) if is_free else old
+
+    def _change_if_mine(self, change: Callable[[Control], Control]) -> None:
+        self._ledger.change_control(lambda old: change(old) if old.scheduler == self._name else old)
+
+    def _answer_knocks(self, released: threading.Event) -> None:
+        while not released.wait(timing.KNOCK_S / 4):
+            with suppress(*AWS_ERRORS):
+                self._change_if_mine(lambda old: replace(old, knock=None))

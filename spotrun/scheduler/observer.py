@@ -1,0 +1,84 @@
+"""Brings the ledger up to date with EC2, and keeps count of broken instances."""
+
+import secrets
+
+from spotrun.aws.cloud import Cloud
+from spotrun.aws.instances import Sighting, sight_instances, terminate_instance
+from spotrun.ledger import keys, timing
+from spotrun.ledger.history import Rental
+from spotrun.ledger.journal import Journal
+from spotrun.ledger.records import NEVER_RAN, RECLAIMED, TERMINATED, Ended, Event, Started
+from spotrun.ledger.sweep import Ledger
+from spotrun.scheduler import sightings
+
+_NOT_THE_INSTANCES_FAULT = (RECLAIMED, NEVER_RAN, sightings.FORGOTTEN)
+
+
+class Observer:
+    def __init__(self, cloud: Cloud, ledger: Ledger) -> None:
+        self.journal = Journal(ledger.store, keys.SCHEDULER + secrets.token_hex(4))
+        self.broken: dict[str, str] = {}  # what went wrong, by rental
+        self.launched: set[str] = set()  # the rentals of this process
+        self.looked_at = 0.0  # the ledger is known to be up to date as of then
+        self._cloud = cloud
+        self._ledger = ledger
+        self._history = ledger.history
+        self._regions: set[str] = set()
+        self._sighted_at = 0.0
+        self._steady_since = 0.0
+
+    def record(self, event: Event) -> None:
+        self._history.apply([event])
+        self.journal.append(event)
+
+    def look(self) -> tuple[list[Sighting], list[Rental]]:
+        """Returns the live instances, and the rentals that are newly found ended."""
+        ledger, history = self._ledger, self._history
+        self._regions |= {rental.launch.region for rental in history.rentals()}
+        # Taken first, so that a laptop that sleeps in between does not blame agents for it.
+        began_at = ledger.store.now()
+        # EC2 first, so that an ended instance's last words are read before it is judged.
+        seen = sight_instances(self._cloud, ledger.manifest.id, self._regions)
+        sighted_at = ledger.store.now()
+        ledger.read_control()
+        ledger.read_journals()
+        watching = sighted_at - self._sighted_at < timing.HEARTBEAT_S
+        news = list(sightings.news(history.rentals(), seen, sighted_at, watching=watching))
+        if ended := {event.rental for event in news if isinstance(event, Ended)}:
+            ledger.read_claims()
+        for event in news:
+            self.record(event)
+        newly_ended = [each for each in history.rentals() if each.name in ended]
+        for rental in newly_ended:
+            self._judge(rental)
+        self._steady_since = self._steady_since if watching else sighted_at
+        self.looked_at, self._sighted_at = began_at, sighted_at
+        # After an outage, agents get their turn before their silence is held against them.
+        is_steady = began_at - self._steady_since > timing.STALE_S
+        for lost in history.lost_attempts(began_at - timing.STALE_S if is_steady else 0):
+            self.record(ledger.end(lost))
+        return self._without_strays([each for each in seen if not each.gone]), newly_ended
+
+    def _judge(self, rental: Rental) -> None:
+        assert rental.ended
+        reason = rental.ended.reason
+        ended_by_hand = reason == TERMINATED and not rental.dismissed
+        if ended_by_hand or reason in (RECLAIMED, NEVER_RAN):
+            self.broken.pop(rental.name, None)  # its SSH or its agent may have failed of that
+            return
+        expected = rental.phase in ("done", "reclaimed") or rental.ended.at >= rental.stop_at
+        excused = rental.dismissed or reason in _NOT_THE_INSTANCES_FAULT
+        if rental.name in self.launched and not expected and not excused:
+            why = (
+                f"it ended early ({reason or 'for no stated reason'}); `spotrun logs` may show why"
+            )
+            self.broken.setdefault(rental.name, (rental.agent and rental.agent.detail) or why)
+
+    def _without_strays(self, seen: list[Sighting]) -> list[Sighting]:
+        """Ends the instances that the ledger has written off and that are there all the same."""
+        live = {rental.name for rental in self._history.rentals() if not rental.ended}
+        for each in seen:
+            if each.rental not in live and terminate_instance(self._cloud, each.region, each.id):
+                self.record(Started(each.rental, each.id, each.launched_at))
+                self.record(Ended(each.rental, self._ledger.store.now(), TERMINATED, True))
+        return [each for each in seen if each.rental in live]

@@ -1,0 +1,16 @@
+import sys
+
+import pytest
+from chaos import run_seed
+
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="needs /proc")
+
+
+@pytest.mark.parametrize("seed", [1, 6])
+def test_nothing_is_lost_leaked_or_overspent(tmp_path, seed):
+    assert run_seed(seed, tmp_path)["budget_used"] <= 1
+
+
+def test_the_check_fails_with_the_budget_not_enforced(tmp_path):
+    with pytest.raises(AssertionError, match="over the budget"):
+        run_seed(6, tmp_path, enforce_budget=False)
