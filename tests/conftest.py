@@ -10,6 +10,8 @@ isolate()
 from helpers import SPOTRUN, cli, exported  # noqa: E402
 from hypothesis import settings  # noqa: E402
 
+from spotrun.sandbox import control  # noqa: E402
+
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 
@@ -55,12 +57,21 @@ def sandbox(own_home, in_sandbox):
 
 
 @pytest.fixture
+def inject(sandbox):
+    """Puts faults into the shared sandbox until the test ends."""
+    yield lambda *faults, defects=(): control.inject(list(faults), list(defects))
+    control.inject([], [])
+
+
+@pytest.fixture
 def start_submit(sandbox):
     """Starts `spotrun submit` in the background, and returns it with the sweep's id."""
     started = []
 
-    def start(spec):
-        process = subprocess.Popen([*SPOTRUN, "submit", spec], stdout=subprocess.PIPE, text=True)
+    def start(spec, *options):
+        process = subprocess.Popen(
+            [*SPOTRUN, "submit", spec, *options], stdout=subprocess.PIPE, text=True
+        )
         started.append(process)
         line = next(line for line in process.stdout if line.startswith("Submitted"))
         return process, line.split()[1].rstrip(".")
@@ -68,4 +79,5 @@ def start_submit(sandbox):
     yield start
     for process in started:
         process.kill()
-        process.communicate()
+        process.wait()
+        process.stdout.close()

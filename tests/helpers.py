@@ -9,6 +9,7 @@ from pathlib import Path
 
 import boto3
 
+import spotrun
 from spotrun.ledger.history import Rental
 from spotrun.ledger.records import AgentPhase, Ended, Launch, Started
 
@@ -99,6 +100,19 @@ def ec2_instances(sweep_id, region="us-east-1"):
 
 def all_terminated(sweep_id):
     return {each["State"]["Name"] for each in ec2_instances(sweep_id)} == {"terminated"}
+
+
+def ends(sweep):
+    return [[attempt.end for attempt in trial.attempts] for trial in sweep.trials]
+
+
+def log_of(sweep, trial):
+    return "".join(spotrun.logs(sweep.id, trial=trial))
+
+
+def live_instance(sweep_id):
+    [instance] = [each for each in ec2_instances(sweep_id) if each["State"]["Name"] != "terminated"]
+    return instance["InstanceId"]
 
 
 def make_launch(name="a", **changes):

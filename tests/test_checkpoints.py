@@ -1,6 +1,7 @@
 """Saving while a trial runs."""
 
 import os
+import sys
 
 import pytest
 
@@ -86,3 +87,29 @@ def test_an_output_being_written_keeps_its_last_whole_copy(attempt):
     assert contents(restored.output) == {"best.pt": "whole"}
     assert contents(restored.checkpoint) == {"state": "2"}
     assert restored.metrics.read_text() == '{"a": 1}\n'
+
+
+def test_a_kill_during_an_upload_leaves_the_previous_checkpoint(attempt, store, monkeypatch):
+    space, checkpoints = attempt(1)
+    for name in "ab":
+        settled(space.checkpoint / name, "old")
+    assert checkpoints.save_running(set, {})
+    for name in "ab":
+        settled(space.checkpoint / name, "newer")
+    upload = store.upload
+    with monkeypatch.context() as patch, pytest.raises(SystemExit):
+        patch.setattr(store, "upload", lambda *what: sys.exit(upload(*what)))
+        checkpoints.save_running(set, {})
+    assert contents(attempt(2)[0].checkpoint) == {"a": "old", "b": "old"}
+
+
+def test_the_newest_checkpoint_that_still_exists_is_restored(attempt, store):
+    space, checkpoints = attempt(1)
+    for step in "12":
+        for file in space.checkpoint.iterdir():
+            file.unlink()
+        settled(space.checkpoint / f"checkpoint-{step}", step)
+        assert checkpoints.save_running(set, {})
+    assert contents(attempt(2)[0].checkpoint) == {"checkpoint-2": "2"}
+    store.delete([each.key for each in store.entries("") if each.key.endswith("checkpoint-2")])
+    assert contents(attempt(3)[0].checkpoint) == {"checkpoint-1": "1"}

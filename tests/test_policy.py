@@ -9,10 +9,11 @@ from hypothesis import strategies as st
 
 from spotrun.aws.catalog import offers_by_region
 from spotrun.aws.instances import Sighting
+from spotrun.cost.bill import billed_hours
 from spotrun.ledger import timing
 from spotrun.ledger.history import Rental
-from spotrun.ledger.records import Ended, Refused, Stop
-from spotrun.scheduler.policy import Fail, Limits, Pause, Rent, Snapshot, Terminate, decide
+from spotrun.ledger.records import RECLAIMED, Ended, Refused, Stop
+from spotrun.scheduler.policy import Extend, Fail, Limits, Pause, Rent, Snapshot, Terminate, decide
 from spotrun.scheduler.pools import make_pools
 from spotrun.scheduler.refusals import Refusal
 from spotrun.scheduler.sightings import news
@@ -137,6 +138,53 @@ def test_endless_work_pauses_within_the_budget_at_the_highest_prices(budget, mos
         rentals[int(name)] = replace(rentals[int(name)], ended=Ended(name, now, "", True))
     assert budget - 0.05 < spent * 1.03
     assert spent <= budget
+
+
+def test_a_reclaimed_instance_is_left_for_ec2_to_end():
+    state = {"pending": 0, "rentals": [make_rental(phase="reclaimed", heard_at=100)]}
+    assert kinds(now=230, **state) == []
+    assert kinds(now=230, stop=Stop(100, "paused", ""), **state) == []
+    assert kinds(now=800, **state) == [Terminate]
+
+
+def test_a_pool_that_keeps_reclaiming_is_a_last_resort():
+    def reclaimed(name, at):
+        rental = make_rental(name, at=at - 120, zone="us-east-1")
+        return replace(rental, ended=Ended(name, at, RECLAIMED, True))
+
+    rentals = [reclaimed("a", 120), reclaimed("b", 240)]
+    assert actions(now=240, pending=1, rentals=rentals[:1])[0].pool == CHEAPEST
+    assert actions(now=240, pending=1, rentals=rentals)[0].pool != CHEAPEST
+    assert actions(now=4000, pending=1, rentals=rentals)[0].pool == CHEAPEST
+    assert decide(Snapshot(LIMITS, 1, [CHEAPEST], rentals), 240)[0].pool == CHEAPEST
+
+
+def test_terminating_is_asked_for_until_ec2_agrees_and_the_bill_runs_on():
+    rental = replace(make_rental(phase="done", heard_at=90), dismissed=True)
+    for now in (100, 1300):
+        assert list(news([rental], [sighting(gone=False)], now, watching=True)) == []
+        assert kinds(now=now, pending=0, rentals=[rental]) == [Terminate]
+        assert billed_hours(rental, now) == now / 3600
+
+
+def test_spare_money_goes_to_an_instance_that_is_running_out_of_time():
+    rental = make_rental(phase="working", heard_at=9500)  # it holds $1, and stops at 10,000
+    state = {"pending": 0, "rentals": [rental], "running": {"a": 1}, "now": 9500}
+    [more] = actions(**state)
+    assert more.extension.stop_at == 10_900
+    assert more.extension.reserved_usd == pytest.approx(1 + 0.255 / 4)
+    assert kinds(limits=replace(LIMITS, budget_usd=1), **state) == []
+    early = state | {"rentals": [replace(rental, heard_at=100)], "now": 100}
+    assert kinds(**early) == []
+    assert kinds(detaching=True, **early) == [Extend]
+    assert actions(detaching=True, **early)[0].extension.reserved_usd == pytest.approx(10)
+
+
+def test_a_silent_or_retired_instance_covers_no_trial():
+    working = make_rental(phase="working", heard_at=90, stop_at=10**6)
+    assert kinds(pending=1, rentals=[working]) == []
+    assert kinds(pending=1, rentals=[working], now=200) == [Rent]
+    assert kinds(pending=1, rentals=[replace(working, retired=True)]) == [Rent]
 
 
 def sighting(**changes):

@@ -3,17 +3,9 @@
 import json
 import re
 
-from helpers import all_terminated, cli, ec2_instances, project
+from helpers import all_terminated, cli, ec2_instances, ends, log_of, project
 
 import spotrun
-
-
-def ends(sweep):
-    return [[attempt.end for attempt in trial.attempts] for trial in sweep.trials]
-
-
-def log_of(sweep, trial):
-    return "".join(spotrun.logs(sweep.id, trial=trial))
 
 
 def test_fractions_are_packed_onto_every_gpu_with_their_own_ports(tmp_path, sandbox):
@@ -119,3 +111,10 @@ def test_a_failing_setup_stops_the_sweep_and_shows_its_log(tmp_path, sandbox):
     assert (sweep.state, len(sweep.instances), ends(sweep)) == ("failed", 1, [[]])
     assert sweep.unattributed_cost_usd == sweep.cost_usd > 0
     assert all_terminated(sweep.id)
+
+
+def test_a_sweep_outlives_the_reader_of_its_output(tmp_path, start_submit):
+    submit, sweep = start_submit(project(tmp_path, "command: echo"))
+    submit.stdout.close()
+    assert submit.wait(90) == 0
+    assert all_terminated(sweep)

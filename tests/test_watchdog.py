@@ -25,6 +25,9 @@ FIRST_RUN = ".spotrun-watchdog"
         ({FIRST_RUN: 30, ".spotrun/alive": 9}, 99, ""),
         ({FIRST_RUN: 30, ".spotrun/alive": 11}, 99, "absent or silent"),
         ({".spotrun/alive": 0, ".spotrun/exited": 0}, 99, "has exited"),
+        ({".spotrun/alive": 0, ".spotrun/exited": 0, ".spotrun/reclaimed": 0}, 99, ""),
+        ({".spotrun/exited": 0, ".spotrun/reclaimed": 0}, 0, "budget is spent"),
+        ({".spotrun/stop-at": 0}, 0, "budget is spent"),
         ({".spotrun/alive": 0}, 0, "budget is spent"),
     ],
 )
@@ -37,6 +40,16 @@ def test_verdicts(tmp_path, minutes_ago, time_left, verdict):
     assert done.returncode == bool(verdict)
     assert verdict in done.stdout
     assert (tmp_path / FIRST_RUN).exists()
+
+
+def test_the_stop_time_only_moves_later(tmp_path):
+    def verdict(in_user_data, in_file):
+        write(tmp_path, {".spotrun/stop-at": str(in_file)})
+        script = ["sh", ROOT / "templates/watchdog.sh", tmp_path, str(in_user_data), "10"]
+        return subprocess.run(script, capture_output=True).returncode
+
+    past, future = int(time.time()) - 1, int(time.time()) + 99
+    assert [verdict(past, future), verdict(future, past), verdict(past, past)] == [0, 0, 1]
 
 
 @pytest.fixture

@@ -2,6 +2,7 @@
 
 import copy
 import json
+import math
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import replace
@@ -10,7 +11,7 @@ from typing import Any
 
 from spotrun.api.planning import Draft
 from spotrun.cost.forecast import mean_trial_s
-from spotrun.errors import suggest
+from spotrun.errors import InputError, suggest
 from spotrun.ledger.history import History
 from spotrun.ledger.records import Revision, TrialDefinition
 from spotrun.ledger.sweep import Ledger
@@ -34,6 +35,8 @@ def revise(
     for assignment in assignments(overrides):
         document.override(assignment)
     if budget is not None:
+        if not math.isfinite(budget):
+            raise InputError(f"--budget must be a number of USD, such as 5, not {budget}.")
         document.data["budget"], document.places["budget",] = budget, "--budget"
     new = _with_old_values(document, old)
     committed = -available_usd(0, history.rentals(), now)

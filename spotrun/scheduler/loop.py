@@ -144,6 +144,7 @@ class Scheduler:
         launcher = self._mandate.launcher
         for rental in newly_ended:
             launcher.abandon(rental.name)
+            self._mention_if_broken(rental)
             if rental.ended and rental.ended.reason == NEVER_RAN:
                 self._rest_pool_of(rental, launcher)
         for each in seen:
@@ -152,6 +153,10 @@ class Scheduler:
         self._observer.broken |= {
             name: why for name, why in launcher.failures.items() if name in live
         }
+
+    def _mention_if_broken(self, rental: Rental) -> None:
+        if rental.started and (why := self._observer.broken.get(rental.name)):
+            self._say_once(f"Gave up on {rental.started.instance_id}: {why}.", topic=rental.name)
 
     def _rest_pool_of(self, rental: Rental, launcher: Launcher) -> None:
         where = rental.launch.instance_type, rental.launch.zone
@@ -226,7 +231,7 @@ class Scheduler:
         instance = rental.started.instance_id
         if action.broken:
             self._observer.broken[rental.name] = action.reason
-            self._say_once(f"Ending {instance}: {action.reason}.")
+            self._mention_if_broken(rental)
         if not rental.dismissed:
             self._acted_at = time.monotonic()
             self._observer.record(Dismissed(rental.name, action.reason))
