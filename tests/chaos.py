@@ -91,8 +91,9 @@ class Chaos:
         self.spec = project(world.folder / "code", SPEC % list(self.trials), train=TRAIN)
 
     def run(self):
-        budget = self.tight_budget() if self.is_tight else AMPLE_USD
-        self.scheduler = self.world.start("submit", self.spec, "--set", f"budget={budget:.6f}")
+        budget, bid = self.tight_limits() if self.is_tight else (AMPLE_USD, 1)
+        limits = ["--set", f"budget={budget:.9f}", "--set", f"fleet.max_price={bid}"]
+        self.scheduler = self.world.start("submit", self.spec, *limits)
         wait_for_agent()
         for fault in self.faults[: 1 if self.is_dark else None]:
             time.sleep(self.random.uniform(2, 8))
@@ -110,19 +111,19 @@ class Chaos:
             assert self.world.status()["state"] != "finished", "the budget was to run out"
         # Killed agents count as broken instances, and three of those stop a `resume`.
         for _ in range(2):
-            self.scheduler = self.world.start("resume", "--budget", AMPLE_USD)
+            self.scheduler = self.world.start(
+                "resume", "--budget", AMPLE_USD, "--set", "fleet.max_price=1"
+            )
             self.wait_for_quiet(AMPLE_USD)
             if self.scheduler.returncode == 0:
                 break
         return {"budget_used": budget_used, **self.check()}
 
-    def tight_budget(self):
-        """Between 50 and 95 of the 140 or so instance-seconds that the sweep needs."""
-        return (
-            cli_json("plan", self.spec)["pools"][0]["bid_usd_h"]
-            * self.random.uniform(55, 100)
-            / 3600
-        )
+    def tight_limits(self):
+        """Pays for one or two instances for under a minute, with no slack in the bid."""
+        usd_h = cli_json("plan", self.spec)["pools"][0]["spot_usd_h"]
+        seconds = self.random.choice([1, 2]) * self.random.uniform(46, 54)
+        return usd_h * seconds / 3600, usd_h
 
     def wait_for_quiet(self, budget):
         def is_quiet():

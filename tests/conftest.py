@@ -16,6 +16,11 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 
 
+def pytest_collection_modifyitems(items):
+    """Tests that mostly wait start first, so that others run meanwhile."""
+    items.sort(key=lambda item: not item.get_closest_marker("waits"))
+
+
 @pytest.fixture(autouse=True)
 def own_home(tmp_path_factory, monkeypatch):
     monkeypatch.setenv("SPOTRUN_HOME", str(tmp_path_factory.mktemp("home")))

@@ -20,6 +20,7 @@ def isolate():
     for name in list(os.environ):
         if name.startswith(("AWS_", "SPOTRUN_", "GIT_")) or name.lower().endswith("_proxy"):
             del os.environ[name]
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # hundreds of commands would each compile
     os.environ.update(
         AWS_EC2_METADATA_DISABLED="true",
         AWS_CONFIG_FILE=os.devnull,

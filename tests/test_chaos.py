@@ -3,7 +3,7 @@ import sys
 import pytest
 from chaos import run_seed
 
-pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="needs /proc")
+pytestmark = [pytest.mark.waits, pytest.mark.skipif(sys.platform != "linux", reason="needs /proc")]
 
 
 @pytest.mark.parametrize("seed", [1, 6])

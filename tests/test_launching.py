@@ -8,12 +8,14 @@ import pytest
 from botocore.awsrequest import AWSResponse
 from botocore.exceptions import ReadTimeoutError
 from botocore.httpsession import URLLib3Session
+from botocore.stub import Stubber
 from helpers import cli, ec2_instances, project
 from urllib3 import HTTPResponse
 
 import spotrun
 from spotrun.aws import network
 from spotrun.aws.cloud import Cloud
+from spotrun.aws.images import find_image
 from spotrun.cli.live import LiveView
 from spotrun.cli.output import console
 
@@ -131,3 +133,14 @@ def test_ssh_is_open_to_this_machines_latest_address_alone(sandbox):
     [rule] = ec2.describe_security_groups(GroupIds=[group])["SecurityGroups"][0]["IpPermissions"]
     assert (rule["FromPort"], rule["ToPort"]) == (22, 22)
     assert [each["CidrIp"] for each in rule["IpRanges"]] == ["127.0.0.3/32"]
+
+
+def test_an_image_with_a_second_disk_is_refused(sandbox):
+    cloud = Cloud()
+    disks = [{"DeviceName": name, "Ebs": {"VolumeSize": 8}} for name in ("/dev/sda1", "/dev/sdb")]
+    image = {"ImageId": "ami-1", "State": "available", "Architecture": "x86_64"}
+    image |= {"RootDeviceName": "/dev/sda1", "BlockDeviceMappings": disks}
+    with Stubber(cloud.ec2("us-east-1")) as stub:
+        stub.add_response("describe_images", {"Images": [image]})
+        with pytest.raises(spotrun.CloudError, match="several disks"):
+            find_image(cloud, "us-east-1", "ami-1")

@@ -1,6 +1,7 @@
 """Nothing is left billing, whatever fails and whenever."""
 
 import base64
+import functools
 import signal
 import subprocess
 import threading
@@ -23,6 +24,7 @@ from helpers import (
 
 import spotrun
 from spotrun.agent import procfs
+from spotrun.api import running
 from spotrun.api.reading import open_ledger
 from spotrun.aws.cloud import Cloud
 from spotrun.sandbox import control
@@ -149,7 +151,9 @@ def test_with_expired_credentials_instances_finish_and_end_themselves(
     assert ends(spotrun.status(sweep_id)) == [["succeeded"]] * 2
 
 
-def test_failed_submissions_leave_no_more_behind_than_one(tmp_path, inject):
+def test_failed_submissions_leave_no_more_behind_than_one(tmp_path, inject, monkeypatch):
+    monkeypatch.setattr(running, "Cloud", functools.cache(Cloud))  # making clients is slow
+
     def inventory():
         return (
             len(client("s3").list_buckets()["Buckets"]),
@@ -161,13 +165,15 @@ def test_failed_submissions_leave_no_more_behind_than_one(tmp_path, inject):
 
     inject(LOST_LAUNCH | {"status": 403, "code": "UnauthorizedOperation"})
     inventories = []
-    for _ in range(20):
+    for number in range(1, 21):
         with pytest.raises(spotrun.CloudError):
             spotrun.submit(project(tmp_path, "command: echo\nfleet: {instance_types: g4dn.xlarge}"))
-        inventories = [*inventories[:1], inventory()]
+        if number in (1, 20):
+            inventories.append(inventory())
     assert inventories[0] == inventories[1]
 
 
+@pytest.mark.waits
 def test_with_no_scheduler_watchdogs_end_a_hung_agent_and_an_instance_with_no_code(tmp_path):
     spec = project(tmp_path / "code", f"command: touch {tmp_path}/began; sleep 999")
     with hastened(tmp_path) as world:

@@ -12,6 +12,8 @@ from helpers import cli, cli_json, commit_all, ec2_instances, project, write
 
 import spotrun
 
+pytestmark = pytest.mark.xdist_group("one_sweep")
+
 SPEC = """
     name: Contract test
     setup: |

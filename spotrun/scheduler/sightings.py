@@ -31,6 +31,8 @@ def news(
                 yield Ended(rental.name, now if watching else latest, seen.end_reason, watching)
         elif not (rental.started or rental.agent) and timing.INVISIBLE_S < age < _REMEMBERED_S:
             yield Refused(rental.name, "NeverAppeared")
+        elif rental.agent_left:
+            yield Ended(rental.name, rental.latest_end, FORGOTTEN, False)
         elif now >= rental.latest_end or (age > timing.INVISIBLE_S and not rental.is_heard(now)):
             yield Ended(rental.name, latest, FORGOTTEN, False)
 
