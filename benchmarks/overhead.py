@@ -1,6 +1,7 @@
 """Measures spotrun's own overheads, in a sandbox of its own, against their targets."""
 
 import argparse
+import logging
 import os
 import random
 import statistics
@@ -87,6 +88,7 @@ def main() -> None:
     parser.add_argument("--only", choices=BENCHMARKS)
     parser.add_argument("--runs", type=int, default=5)
     arguments = parser.parse_args()
+    logging.getLogger("werkzeug").setLevel(logging.ERROR)
     missed = False
     with tempfile.TemporaryDirectory() as home:
         for name in control.conflicting_variables():

@@ -7,9 +7,8 @@ import textwrap
 import time
 from pathlib import Path
 
-import boto3
-
 import spotrun
+from spotrun.aws.cloud import Cloud
 from spotrun.ledger.history import Rental
 from spotrun.ledger.records import AgentPhase, Ended, Launch, Started
 
@@ -90,11 +89,8 @@ def is_running(pid):
 
 def ec2_instances(sweep_id, region="us-east-1"):
     assert "127.0.0.1" in os.environ["AWS_ENDPOINT_URL"]
-    found = (
-        boto3.Session()
-        .client("ec2", region)
-        .describe_instances(Filters=[{"Name": "tag:spotrun:sweep", "Values": [sweep_id]}])
-    )
+    by_tag = [{"Name": "tag:spotrun:sweep", "Values": [sweep_id]}]
+    found = Cloud().ec2(region).describe_instances(Filters=by_tag)
     return [instance for each in found["Reservations"] for instance in each["Instances"]]
 
 

@@ -82,3 +82,13 @@ def test_a_stalled_trial_ends_and_no_process_outlives_its_trial(tmp_path, sandbo
     assert ends(sweep) == [["stalled"]] + [["succeeded"]] * 3
     assert "trial.stall" in log_of(sweep, "1")
     assert not is_running(int(log_of(sweep, "4")))
+
+
+def test_a_setup_that_has_worked_before_costs_only_its_instance(tmp_path, sandbox):
+    text = f"""
+        setup: echo >> {tmp_path}/setups; test $(wc -l < {tmp_path}/setups) != 2
+        command: echo ${{n}}
+        parameters: {{n: [1, 2]}}
+    """
+    sweep = spotrun.resume(spotrun.submit(project(tmp_path / "code", text), first=1).id)
+    assert (sweep.succeeded, len(sweep.instances)) == (True, 3)

@@ -1,7 +1,6 @@
 """Nothing is left billing, whatever fails and whenever."""
 
 import base64
-import functools
 import signal
 import subprocess
 import threading
@@ -24,7 +23,6 @@ from helpers import (
 
 import spotrun
 from spotrun.agent import procfs
-from spotrun.api import running
 from spotrun.api.reading import open_ledger
 from spotrun.aws.cloud import Cloud
 from spotrun.sandbox import control
@@ -151,9 +149,7 @@ def test_with_expired_credentials_instances_finish_and_end_themselves(
     assert ends(spotrun.status(sweep_id)) == [["succeeded"]] * 2
 
 
-def test_failed_submissions_leave_no_more_behind_than_one(tmp_path, inject, monkeypatch):
-    monkeypatch.setattr(running, "Cloud", functools.cache(Cloud))  # making clients is slow
-
+def test_failed_submissions_leave_no_more_behind_than_one(tmp_path, inject):
     def inventory():
         return (
             len(client("s3").list_buckets()["Buckets"]),

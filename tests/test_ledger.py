@@ -1,17 +1,20 @@
 import json
+import time
 from dataclasses import replace
 
 import pytest
-from helpers import ROOT
+from helpers import ROOT, make_launch
 
 import spotrun
 from spotrun.aws.account import ensure_bucket
 from spotrun.aws.cloud import Cloud
+from spotrun.aws.instances import Sighting
 from spotrun.ledger import keys
 from spotrun.ledger.files import inside
 from spotrun.ledger.journal import Journal
 from spotrun.ledger.records import Claim, End
 from spotrun.ledger.sweep import Ledger
+from spotrun.scheduler import observer
 
 RECORDED = json.loads((ROOT / "tests/fixtures/ledger-1.json").read_text())
 [SWEEP] = [keys.indexed_sweep(key) for key in RECORDED if key.startswith(keys.INDEX)]
@@ -93,3 +96,20 @@ def test_a_journal_rolls_over_and_is_read_incrementally(bucket):
 @pytest.mark.parametrize("name", ["../../a/b", "/a/b", "a/../b", "//a/./b"])
 def test_a_stored_name_cannot_leave_its_folder(tmp_path, name):
     assert inside(tmp_path, name) == tmp_path / "a/b"
+
+
+@pytest.mark.parametrize("watching", [True, False])
+def test_an_instance_that_got_no_code_while_the_laptop_slept_is_not_broken(
+    bucket, monkeypatch, watching
+):
+    ledger = Ledger(bucket, SWEEP)
+    looker, seen = observer.Observer(Cloud(), ledger), []
+    monkeypatch.setattr(observer, "sight_instances", lambda *_: seen)
+    if watching:
+        looker.look()
+    looker.launched.add("a")
+    looker.record(make_launch("a", at=time.time(), stop_at=time.time() + 9999))
+    reason = "Client.InstanceInitiatedShutdown"
+    seen.append(Sighting("i-a", "us-east-1", "a", True, time.time(), None, reason, None, 22))
+    looker.look()
+    assert ("a" in looker.broken) == watching

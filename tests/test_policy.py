@@ -13,7 +13,17 @@ from spotrun.cost.bill import billed_hours
 from spotrun.ledger import timing
 from spotrun.ledger.history import Rental
 from spotrun.ledger.records import RECLAIMED, Ended, Refused, Stop
-from spotrun.scheduler.policy import Extend, Fail, Limits, Pause, Rent, Snapshot, Terminate, decide
+from spotrun.scheduler.policy import (
+    Extend,
+    Fail,
+    Limits,
+    Pause,
+    Rent,
+    Snapshot,
+    Terminate,
+    can_be_left,
+    decide,
+)
 from spotrun.scheduler.pools import make_pools
 from spotrun.scheduler.refusals import Refusal
 from spotrun.scheduler.sightings import news
@@ -70,6 +80,23 @@ def test_a_stop_leaves_trials_time_to_save():
     assert kinds(now=189, **state) == []
     assert kinds(now=190, **state) == [Terminate]
     assert kinds(now=101, hurry=True, **state) == [Terminate]
+
+
+def test_a_stop_waits_for_an_agent_that_is_still_uploading():
+    state = {"pending": 0, "running": {"a": 1}, "stop": Stop(100, "paused", ""), "now": 500}
+    assert kinds(rentals=[make_rental(phase="working", heard_at=490)], **state) == []
+    assert kinds(rentals=[make_rental(phase="working", heard_at=400)], **state) == [Terminate]
+
+
+def test_only_instances_that_will_take_the_pending_trials_can_be_left_alone():
+    working = make_rental(phase="working", heard_at=90)
+    fleets = [[working], [], [working, make_rental("b")], [replace(working, retired=True)]]
+    assert [can_be_left(Snapshot(LIMITS, 1, POOLS, each), 100) for each in fleets] == [
+        True,
+        False,
+        False,
+        False,
+    ]
 
 
 def test_a_slow_upload_is_not_silence():

@@ -128,3 +128,10 @@ def test_a_larger_budget_moves_a_live_instances_stop_time(tmp_path, sandbox):
     assert rental.reserved_usd == pytest.approx(1)
     (tmp_path / "finish").touch()
     wait_for(lambda: all_terminated(sweep.id))
+
+
+def test_a_cancel_during_the_question_is_not_undone(tmp_path, sandbox):
+    spec = project(tmp_path, "command: echo ${n}\nparameters: {n: [1, 2]}")
+    paused = spotrun.submit(spec, first=1)
+    sweep = spotrun.resume(paused.id, confirm=lambda _: bool(spotrun.cancel(paused.id)))
+    assert (sweep.state, len(sweep.instances)) == ("cancelled", 1)

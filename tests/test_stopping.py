@@ -29,6 +29,7 @@ TRAIN = """
     state, mailbox = Path(os.environ["SPOTRUN_CHECKPOINT"], "state"), Path(os.environ["MAILBOX"])
     print("found", state.exists() and state.read_text())
     state.write_text("started")
+    Path(os.environ["SPOTRUN_OUTPUT"], "best").write_text("so far")
     signal.signal(signal.SIGTERM, lambda *_: (state.write_text("saved"), sys.exit(0)))
     (mailbox / f"pid-{os.getpid()}").touch()
     while not (mailbox / "finish").exists():
@@ -52,6 +53,7 @@ def assert_stopped_and_saved(sweep_id, state, pid, tmp_path):
     assert [attempt.end for attempt in sweep.trials[0].attempts] == ["interrupted"]
     [folder] = spotrun.pull(sweep_id, to=tmp_path / "pulled", checkpoints=True)
     assert (folder / "checkpoint/state").read_text() == "saved"
+    assert (folder / "output/best").read_text() == "so far"
     assert all_terminated(sweep_id)
     assert not is_running(pid)
 

@@ -130,16 +130,19 @@ class Attempt:
 
     def save(self) -> End:
         """Uploads what the attempt left, and returns the end to record."""
+        if self._left_in_order:
+            self._checkpoints.drop_if_outdated()
         for syncer in self._syncers:
             syncer.join()
         self._printed.finish()
         self._written.read_again()
         self._mention_uncollected()
+        # Time may be short, and the checkpoint holds the outputs too.
+        is_saved = self._reason == "interrupted" and self._save_checkpoint({})
         patiently(self._log.upload_new)
-        uploaded = self._upload_results()
-        if self._left_in_order:
-            keep_older, printed = self._reason != "succeeded", self._printed.found
-            patiently(lambda: self._checkpoints.save_final(uploaded, printed, keep_older))
+        uploaded = self._upload_results(with_outputs=not is_saved)
+        if not is_saved:
+            self._save_checkpoint(uploaded)
         self._space.remove()
         if self._around.shutdown.may_have_ended(self._ended_at):
             self._reason = "interrupted"
@@ -238,13 +241,20 @@ class Attempt:
             if not self._space.matching([pattern]):
                 self._say(f"The trial wrote no file of its own that matches `{pattern}`.")
 
-    def _upload_results(self) -> dict[Path, str]:
+    def _save_checkpoint(self, uploaded: dict[Path, str]) -> bool:
+        keep_older, printed = self._reason != "succeeded", self._printed.found
+        save = partial(self._checkpoints.save_final, uploaded, printed, keep_older)
+        return self._left_in_order and patiently(save)
+
+    def _upload_results(self, *, with_outputs: bool) -> dict[Path, str]:
         trial, attempt, space = self.claim.trial, self.claim.attempt, self._space
         outputs = files_in(space.output)
         taken = {name.partition("/")[0] for name in outputs}
         for name, file in space.matching(self._job.outputs).items():
             outputs[f"workdir/{name}" if name.partition("/")[0] in taken else name] = file
         destinations = {file: keys.outputs(trial, attempt) + name for name, file in outputs.items()}
+        if not with_outputs:
+            destinations = {}
         if space.metrics.is_file() and space.metrics.stat().st_size:
             destinations[space.metrics] = keys.metrics(trial, attempt)
         for file, key in destinations.items():

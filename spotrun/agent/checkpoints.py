@@ -34,6 +34,8 @@ class Checkpoints:
         self._saved: dict[str, tuple[str, _Signature]] = {}  # by name: its key, and its state then
         self._leftovers: set[str] = set()  # earlier attempts' files, perhaps of no checkpoint
         self._restless_looks = 0
+        self._being_saved: dict[str, _Signature] = {}
+        self._outdated = False
         self.restored: str | None = None
 
     @property
@@ -71,7 +73,7 @@ class Checkpoints:
     def save_running(self, open_for_writing: Callable[[], set[Path]], printed: Metrics) -> bool:
         """Saves a changed checkpoint. False if it is being written, so try again soon."""
         try:
-            before = self._checkpoint_signatures()
+            before = self._being_saved = self._checkpoint_signatures()
             if not before or not self._has_changed():
                 return True
             being_written = open_for_writing()
@@ -88,11 +90,18 @@ class Checkpoints:
         finally:
             shutil.rmtree(self._space.staging, ignore_errors=True)
 
-    def save_final(self, uploaded: dict[Path, str], printed: Metrics, keep_older: bool) -> None:
-        """Saves what an attempt left. `uploaded` gives the keys of files already in S3."""
-        if self._checkpoint_signatures():
-            files = {name: (file, signature(file)) for name, file in self._files().items()}
-            self._publish(files, uploaded, printed, _KEPT if keep_older else 1)
+    def save_final(self, uploaded: dict[Path, str], printed: Metrics, keep_older: bool) -> bool:
+        """Saves the checkpoint, if an attempt left one. `uploaded` has the keys of files in S3."""
+        self._outdated = False
+        if not self._checkpoint_signatures():
+            return False
+        files = {name: (file, signature(file)) for name, file in self._files().items()}
+        self._publish(files, uploaded, printed, _KEPT if keep_older else 1)
+        return True
+
+    def drop_if_outdated(self) -> None:
+        """Cuts short a periodic save that the final one is about to replace."""
+        self._outdated = self._being_saved != self._checkpoint_signatures()
 
     def _place_of(self, name: str) -> Path:
         space = self._space
@@ -163,6 +172,8 @@ class Checkpoints:
         links = links_in(self._space.checkpoint)
         saved = {}
         for name, (file, seen) in files.items():
+            if self._outdated:
+                return
             if file in uploaded:
                 key = uploaded[file]
             elif self._is_saved(name, seen):

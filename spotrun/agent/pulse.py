@@ -84,6 +84,7 @@ class Pulse:
         (self._folder / ALIVE_FILE).touch()
         if time.monotonic() - self._beat_at > 1.5 * timing.HEARTBEAT_S:
             self._back_at = time.monotonic()
+        if time.monotonic() - self._back_at < timing.STALE_S:  # a verdict may still be on its way
             for each in attempts:
                 end = keys.end(each.claim.trial, each.claim.attempt)
                 each.disowned = self._ledger.store.read(end) is not None

@@ -97,6 +97,9 @@ class Worker:
         if not self.shutdown.may_have_ended(process.exited_at):
             status = process.exit_status
             what = f"exited with status {status}" if status else "removed its own folder"
+            patiently(self._ledger.read_claims)
+            if any(self._ledger.history.attempts(each.id) for each in self._ledger.history.trials):
+                raise Broken(f"`setup`, which has worked before, {what}; `spotrun logs` shows why")
             stop = Stop(time.time(), "failed", f"`setup` {what}. Its log ends:\n{tail}")
             patiently(lambda: self._ledger.request_stop(stop))
         return False

@@ -11,7 +11,7 @@ from spotrun.aws.account import bucket_name, find_bucket
 from spotrun.aws.cloud import Cloud
 from spotrun.aws.instances import BUCKET_TAG, Sighting, sight_tagged, terminate_instance
 from spotrun.aws.meanings import as_cloud_errors, explain
-from spotrun.ledger import keys, timing
+from spotrun.ledger import keys
 from spotrun.ledger.index import sweep_ids
 from spotrun.ledger.journal import Journal
 from spotrun.ledger.lease import Lease
@@ -136,6 +136,6 @@ def _why_useless(seen: Sighting, ledger: Ledger | None) -> str | None:
         return "it never got the code"
     if rental.agent_left or rental.dismissed:
         return "its work is over"
-    if stop and now > stop.at + ledger.settings.job.grace_s + timing.SAVE_S:
+    if stop and not rental.is_heard(now):
         return "its sweep has stopped"
     return "it should have ended itself by now" if now >= rental.latest_end else None

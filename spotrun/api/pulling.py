@@ -5,6 +5,8 @@ import os
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+from botocore.exceptions import ClientError
+
 from spotrun.api.reading import find_trial, open_ledger, read_sweep
 from spotrun.aws.cloud import Cloud
 from spotrun.aws.meanings import as_cloud_errors
@@ -18,10 +20,12 @@ from spotrun.ledger.files import (
     published_checkpoints,
 )
 from spotrun.ledger.records import Checkpoint, End
+from spotrun.ledger.store import error_code
 from spotrun.ledger.sweep import Ledger
 from spotrun.report.sweep import Sweep, Trial, ranked, score
 
 _PARALLEL_TRIALS = 4
+_TRIES = 3
 _MARKER = ".spotrun-sweep"
 _UNWRITABLE = (PermissionError, NotADirectoryError, FileExistsError, IsADirectoryError)
 
@@ -89,31 +93,47 @@ def _download(ledger: Ledger, trial: Trial, folder: Path, with_checkpoint: bool)
     with (folder / "log.txt").open("wb") as log:
         for attempt in attempts:
             log.writelines(LogReader(store, keys.trial_log(trial.id, attempt.attempt)).read_new())
+    for tries_left in reversed(range(_TRIES)):
+        wanted, links = _stored_files(ledger, trial, with_checkpoint)
+        written = []
+        try:
+            for name, key in wanted.items():
+                store.download(key, inside(folder, name))
+                written.append(inside(folder, name))
+            break
+        except ClientError as error:
+            # A running trial has replaced its checkpoint meanwhile. Half of one is of no use.
+            if error_code(error) not in ("404", "NoSuchKey") or not tries_left:
+                raise
+            for file in written:
+                file.unlink()
+    for name, target in links.items():
+        make_link(inside(folder, name), inside(folder, target))
+
+
+def _stored_files(
+    ledger: Ledger, trial: Trial, with_checkpoint: bool
+) -> tuple[dict[str, str], dict[str, str]]:
+    """Keys, by the name to give them; and links."""
+    store, attempts = ledger.store, ledger.history.attempts(trial.id)
     last = attempts[-1]
-    has_uploaded = isinstance(last, End) and last.reason != "lost"
-    saved = (
-        _newest_checkpoint(ledger, trial) if with_checkpoint or not has_uploaded else Checkpoint({})
-    )
-    wanted: dict[str, str] = {}  # keys, by the name to give them
+    outputs = keys.outputs(trial.id, last.attempt)
+    reason = last.reason if isinstance(last, End) else "running"
+    stored = [] if reason in ("running", "lost") else list(store.entries(outputs))
+    wanted = {f"output/{each.key.removeprefix(outputs)}": each.key for each in stored}
+    only_in_checkpoint = not wanted and reason in ("running", "lost", "interrupted")
+    needs_it = with_checkpoint or only_in_checkpoint
+    saved = _newest_checkpoint(ledger, trial) if needs_it else Checkpoint({})
     for name, key in saved.files.items():
-        if name.startswith("checkpoint/") and with_checkpoint:
-            wanted[name] = key
-        elif not name.startswith("checkpoint/") and not has_uploaded:
-            place, _, rest = name.partition("/")
+        place, _, rest = name.partition("/")
+        if with_checkpoint if place == "checkpoint" else only_in_checkpoint:
             wanted.setdefault(f"output/{rest}" if place == "work" else name, key)
-    if has_uploaded:
-        outputs = keys.outputs(trial.id, last.attempt)
-        wanted |= {f"output/{e.key.removeprefix(outputs)}": e.key for e in store.entries(outputs)}
     for attempt in attempts:
         metrics = keys.metrics(trial.id, attempt.attempt)
         if any(store.entries(metrics)):
-            wanted[
-                "metrics.jsonl" if attempt == last else f"attempts/{attempt.attempt}/metrics.jsonl"
-            ] = metrics
-    for name, key in wanted.items():
-        store.download(key, inside(folder, name))
-    for name, target in saved.links.items() if with_checkpoint else []:
-        make_link(inside(folder, name), inside(folder, target))
+            earlier = "" if attempt == last else f"attempts/{attempt.attempt}/"
+            wanted[f"{earlier}metrics.jsonl"] = metrics
+    return wanted, saved.links if with_checkpoint else {}
 
 
 def _newest_checkpoint(ledger: Ledger, trial: Trial) -> Checkpoint:

@@ -59,7 +59,7 @@ def revise(
         budget_usd=new.budget,
         trials=_added(history.trials, grid_trials(source)),
         forgiven={each: history.attempts(each)[-1].attempt for each in failed if retry_failed},
-        retired=live if _needs_new_instances(old, new) else [],
+        retired=live if history.stop or _needs_new_instances(old, new) else [],
     )
     return replace(draft, trials=_unfinished(history, revision)), revision
 

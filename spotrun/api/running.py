@@ -101,6 +101,10 @@ def resume(
         if draft.trials:
             spent = summarise(ledger, ledger.store.now()).cost_usd
             notes = [f"{wording.money(spent)} of the budget is already spent."]
+            if budget is None and any(not each.ended for each in draft.rentals):
+                notes.append(
+                    "Live instances hold the rest. To rent more beside them, raise --budget."
+                )
             region = ledger.manifest.default_region or cloud.region
             supply, _ = _agree(cloud, draft, region, notes, confirm)
             ensure_role(cloud)

@@ -14,7 +14,8 @@ from spotrun.ledger.store import Store
 from spotrun.ledger.sweep import Ledger
 from spotrun.report.sweep import Trial
 
-_FOLLOW_S = 2
+_FASTEST_FOLLOW_S = 2
+_SLOWEST_FOLLOW_S = 20
 _PIECE_BYTES = 2**18
 
 
@@ -26,6 +27,7 @@ def logs(
         cloud = Cloud()
         ledger = open_ledger(cloud, sweep)
         streams: dict[str, _LogStream] = {}
+        began_at = time.monotonic()
         while True:
             found = read_sweep(cloud, ledger)
             chosen = None if trial is None else find_trial(found, trial)
@@ -36,7 +38,9 @@ def logs(
             settled = chosen and chosen.state in ("succeeded", "failed")
             if not follow or settled or found.state != "running":
                 return
-            time.sleep(_FOLLOW_S)
+            # Each look costs a request for each log, and older logs are uploaded less often.
+            pause = min((time.monotonic() - began_at) / 10, _SLOWEST_FOLLOW_S)
+            time.sleep(max(pause, _FASTEST_FOLLOW_S))
 
 
 class _LogStream:

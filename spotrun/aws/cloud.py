@@ -9,6 +9,8 @@ from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
 
 import boto3
+import botocore.loaders
+import botocore.session
 from botocore.config import Config
 
 from spotrun.errors import InputError
@@ -22,6 +24,7 @@ if TYPE_CHECKING:
 
 FALLBACK_REGION = "us-east-1"
 
+_MODELS = botocore.loaders.Loader()  # shared, as reading EC2's takes a third of a second
 _USUAL = Config(retries={"mode": "standard", "total_max_attempts": 5}, connect_timeout=10)
 _ONE_TRY = Config(retries={"mode": "standard", "total_max_attempts": 1}, connect_timeout=5)
 
@@ -35,7 +38,9 @@ def is_loopback(host: str) -> bool:
 
 class Cloud:
     def __init__(self) -> None:
-        self._session = boto3.Session()
+        core = botocore.session.get_session()
+        core.register_component("data_loader", _MODELS)
+        self._session = boto3.Session(botocore_session=core)
         self._ec2: dict[tuple[str, bool], EC2Client] = {}
         # The AWS CLI reads AWS_REGION too, and people expect the two to agree.
         self.configured_region = os.environ.get("AWS_REGION") or self._session.region_name

@@ -23,6 +23,7 @@ class Lease:
         self._ledger = ledger
         self._sweep = ledger.manifest.id
         self._name = secrets.token_hex(8)
+        self._stop_at_start = ledger.history.stop
 
     @contextmanager
     def held(self) -> Iterator[None]:
@@ -67,8 +68,8 @@ class Lease:
         self.check()
 
     def revise(self, revision: Revision) -> None:
-        """Puts a revision in force, and lifts the stop that was last read."""
-        name, lifted = secrets.token_hex(8), self._ledger.history.stop
+        """Puts a revision in force, and lifts the stop, unless it is newer than this command."""
+        name, lifted = secrets.token_hex(8), self._stop_at_start
         self._ledger.store.write(keys.revision(name), dump(revision))
         self.change(
             lambda old: replace(

@@ -24,6 +24,7 @@ AWS_ERRORS = (BotoCoreError, ClientError, Boto3Error)
 S3_CONFIG = Config(
     retries={"mode": "standard", "total_max_attempts": 5},
     connect_timeout=10,
+    read_timeout=20,  # so that a hung heartbeat is resent before its writer seems lost
     max_pool_connections=32,
 )
 

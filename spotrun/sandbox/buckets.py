@@ -1,5 +1,6 @@
 """Mirrors moto's buckets to disk as they change, and loads them at the start."""
 
+import functools
 import hashlib
 import json
 import shutil
@@ -8,9 +9,10 @@ from pathlib import Path
 from typing import Any
 
 from moto.core.models import DEFAULT_ACCOUNT_ID
-from moto.s3.models import s3_backends
+from moto.s3.models import FakeKey, s3_backends
 
 _REGION_FILE = "region.txt"
+_LARGE_BYTES = 2**25
 
 
 def keep_on_disk(folder: Path) -> None:
@@ -46,6 +48,17 @@ def keep_on_disk(folder: Path) -> None:
 
     backend.create_bucket, backend.delete_bucket = create_and_save, delete_and_remove
     backend.put_object, backend.delete_object = put_and_save, delete_and_unlink
+
+
+def remember_large_objects() -> None:
+    """moto reads a whole object for each range of it, and a download asks for hundreds."""
+    moto_value: Any = FakeKey.value
+    remembered = functools.lru_cache(maxsize=2)(lambda key, _size: moto_value.fget(key))
+
+    def read(key: Any) -> Any:
+        return remembered(key, key.size) if key.size > _LARGE_BYTES else moto_value.fget(key)
+
+    FakeKey.value = moto_value.getter(read)  # type: ignore[method-assign]
 
 
 def write_whole(file: Path, *parts: bytes) -> None:

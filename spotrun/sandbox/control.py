@@ -1,5 +1,6 @@
 """Starts, finds and stops the sandbox's background process: one for each SPOTRUN_HOME."""
 
+import http.client
 import importlib.util
 import json
 import os
@@ -129,7 +130,7 @@ def _ask(request: str, details: object = None) -> dict[str, Any] | None:
         opener.addheaders = [("Authorization", key)]
         with opener.open(url, json.dumps(details).encode(), timeout=30) as reply:
             return dict(json.load(reply))
-    except (OSError, ValueError):
+    except (OSError, ValueError, http.client.HTTPException):  # it can exit in mid-reply
         return None
 
 

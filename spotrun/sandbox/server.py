@@ -46,6 +46,7 @@ class Server:
             last = json.loads((folder / ADDRESS_FILE).read_text())
         self._key = str(last["key"])
         buckets.keep_on_disk(folder / "buckets")
+        buckets.remember_large_objects()
         self._http = self._listen(int(str(last["port"])))
         shutil.rmtree(folder / "instances", ignore_errors=True)
         url = f"http://127.0.0.1:{self._http.port}"

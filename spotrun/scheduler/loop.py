@@ -27,6 +27,7 @@ from spotrun.scheduler.policy import (
     Rent,
     Snapshot,
     Terminate,
+    can_be_left,
     decide,
 )
 from spotrun.scheduler.refusals import Refusal
@@ -154,6 +155,9 @@ class Scheduler:
             name: why for name, why in launcher.failures.items() if name in live
         }
 
+        if any(not each.agent and not each.ended for each in self._history.rentals()):
+            launcher.refresh()  # SSH must follow a laptop that changes networks
+
     def _mention_if_broken(self, rental: Rental) -> None:
         if rental.started and (why := self._observer.broken.get(rental.name)):
             self._say_once(f"Gave up on {rental.started.instance_id}: {why}.", topic=rental.name)
@@ -181,10 +185,11 @@ class Scheduler:
             actions = decide(self._snapshot(), self._now())
             self._act([action for action in actions if not isinstance(action, Terminate)])
             return False
-        live = snapshot.live
-        if not (
-            mandate.detach and live and all(each.agent and not each.is_leaving for each in live)
-        ):
+        if not mandate.detach:
+            return False
+        if not can_be_left(snapshot, self._now()):
+            if any(each.retired for each in snapshot.live):
+                self._say_once("Detaching once the earlier instances have been replaced.")
             return False
         actions = decide(replace(snapshot, detaching=True), self._now())
         self._act([action for action in actions if isinstance(action, Extend)])

@@ -50,7 +50,7 @@ class Observer:
             self.record(event)
         newly_ended = [each for each in history.rentals() if each.name in ended]
         for rental in newly_ended:
-            self._judge(rental)
+            self._judge(rental, watching)
         self._steady_since = self._steady_since if watching else sighted_at
         self.looked_at, self._sighted_at = began_at, sighted_at
         # After an outage, agents get their turn before their silence is held against them.
@@ -59,7 +59,7 @@ class Observer:
             self.record(ledger.end(lost))
         return self._without_strays([each for each in seen if not each.gone]), newly_ended
 
-    def _judge(self, rental: Rental) -> None:
+    def _judge(self, rental: Rental, watching: bool) -> None:
         assert rental.ended
         reason = rental.ended.reason
         ended_by_hand = reason == TERMINATED and not rental.dismissed
@@ -67,7 +67,8 @@ class Observer:
             self.broken.pop(rental.name, None)  # its SSH or its agent may have failed of that
             return
         expected = rental.phase in ("done", "reclaimed") or rental.ended.at >= rental.stop_at
-        excused = rental.dismissed or reason in _NOT_THE_INSTANCES_FAULT
+        slept_through_boot = not watching and not rental.agent
+        excused = slept_through_boot or rental.dismissed or reason in _NOT_THE_INSTANCES_FAULT
         if rental.name in self.launched and not expected and not excused:
             why = (
                 f"it ended early ({reason or 'for no stated reason'}); `spotrun logs` may show why"

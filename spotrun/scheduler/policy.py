@@ -93,6 +93,15 @@ def decide(snapshot: Snapshot, now: float) -> list[Action]:
     return [*actions, *(growth or _extensions(snapshot, now))]
 
 
+def can_be_left(snapshot: Snapshot, now: float) -> bool:
+    """Whether the live instances will work through the queue with no scheduler."""
+    return bool(snapshot.live) and all(
+        each.agent
+        and (_takes_trials(each, snapshot, now) or (each.retired and not snapshot.pending))
+        for each in snapshot.live
+    )
+
+
 def _ending(rental: Rental, snapshot: Snapshot, now: float) -> Terminate | None:
     phase, stop = rental.phase, snapshot.stop
     if rental.dismissed:
@@ -110,7 +119,8 @@ def _ending(rental: Rental, snapshot: Snapshot, now: float) -> Terminate | None:
         return Terminate(rental, "its reclaim never came") if now >= rental.latest_end else None
     if stop:
         saved_by = stop.at + snapshot.limits.grace_s + timing.SAVE_S
-        if phase is None or snapshot.hurry or now >= saved_by:
+        is_uploading = rental.is_heard(now) and snapshot.running.get(rental.name)
+        if phase is None or snapshot.hurry or (now >= saved_by and not is_uploading):
             return Terminate(rental, "the sweep is stopping")
     elif phase is None and rental.name in snapshot.adopted:
         return Terminate(rental, "it never got the code")
