@@ -10,17 +10,21 @@ import threading
 import time
 from dataclasses import replace
 from pathlib import Path
+from unittest.mock import Mock
 
 import pytest
 from helpers import ROOT, wait_for, write
 
 from spotrun.agent.assignment import Assignment
+from spotrun.agent.pulse import Pulse
+from spotrun.agent.shutdown import Shutdown
 from spotrun.aws.account import ensure_bucket
 from spotrun.aws.cloud import Cloud
 from spotrun.ledger import keys
 from spotrun.ledger.files import log_tail
 from spotrun.ledger.index import create_sweep
 from spotrun.ledger.records import Job, Manifest, TrialDefinition, dump
+from spotrun.sandbox.metadata import MetadataService
 from spotrun.ship.archives import pack_agent, pack_code
 from spotrun.ship.keys import KeyPair
 from spotrun.ship.selection import select_files
@@ -177,3 +181,23 @@ def test_the_agent_hands_its_trial_back_before_its_stop_time(tmp_path, cargo, sa
     nearly_spent = replace(assignment, stop_at=time.time() + 30 + 60 + 15)
     assert start_by_hand(tmp_path / "run", cargo, nearly_spent).wait(90) == 0
     assert reasons(ledger) == [["interrupted"], []]
+
+
+def test_a_rebalance_recommendation_only_makes_trials_sync(tmp_path, cargo, sandbox, monkeypatch):
+    ledger, _ = new_sweep(cargo, Job("true"))
+    metadata, attempt = MetadataService(has_role=False), Mock()
+    monkeypatch.setenv("AWS_EC2_METADATA_SERVICE_ENDPOINT", metadata.url)
+    with monkeypatch.context() as patch:
+        patch.delenv("AWS_EC2_METADATA_DISABLED")
+        shutdown = Shutdown(time.time() + 3600, grace_s=30)
+        pulse = Pulse(tmp_path, ledger, "one", shutdown, lambda: [attempt])
+    pulse._heed_notices()
+    assert not attempt.sync_now.called
+    metadata.recommend_rebalance()
+    pulse._heed_notices()
+    pulse._heed_notices()
+    assert (attempt.sync_now.call_count, shutdown.begun) == (1, False)
+    metadata.give_notice(time.time() + 120)
+    pulse._heed_notices()
+    assert shutdown.begun
+    metadata.close()

@@ -3,6 +3,7 @@
 import re
 
 import pytest
+from hastened import hastened, live_instances
 from helpers import (
     all_terminated,
     cli,
@@ -118,3 +119,22 @@ def test_a_checkpoint_that_cannot_be_resumed_gives_way_to_the_one_before(tmp_pat
 def test_reclaiming_what_is_not_there(own_home):
     assert "No spot instance" in cli("sandbox", "reclaim").stdout
     assert "not a running spot instance" in cli("sandbox", "reclaim", "i-1", status=2).stderr
+
+
+@pytest.mark.waits
+def test_with_no_scheduler_a_survivor_takes_over_a_vanished_instances_trial(tmp_path):
+    text = f"""
+        command: |
+          echo $SPOTRUN_SANDBOX_INSTANCE > {tmp_path}/began-${{n}}
+          until [ -e {tmp_path}/finish ]; do sleep 0.1; done
+        parameters: {{n: [1, 2]}}
+    """
+    with hastened(tmp_path) as world:
+        assert world.start("submit", project(tmp_path / "code", text), "--detach").wait(90) == 0
+        wait_for(lambda: len([each for each in tmp_path.glob("began-*") if each.read_text()]) == 2)
+        control.reclaim((tmp_path / "began-1").read_text().strip(), 0)
+        (tmp_path / "finish").touch()
+        wait_for(lambda: not live_instances())
+        sweep = world.status()
+    assert [each["end"] for each in sweep["trials"][0]["attempts"]] == ["lost", "succeeded"]
+    assert (sweep["state"], len(sweep["instances"])) == ("finished", 2)
