@@ -85,6 +85,8 @@ class Chaos:
         self.is_tight = seed % 3 == 0
         self.is_dark = seed % 6 == 0
         self.faults = self.random.choices(FAULTS, k=FAULTS_A_RUN)
+        if self.is_dark:  # its instances must live to use up the budget
+            self.faults = [self.random.choice(["freeze_agent", "flaky_aws"])]
         self.struck = []
         self.thaws = []
         self.trials = range(1, 25 if self.is_tight else 13)
@@ -95,7 +97,7 @@ class Chaos:
         limits = ["--set", f"budget={budget:.9f}", "--set", f"fleet.max_price={bid}"]
         self.scheduler = self.world.start("submit", self.spec, *limits)
         wait_for_agent()
-        for fault in self.faults[: 1 if self.is_dark else None]:
+        for fault in self.faults:
             time.sleep(self.random.uniform(2, 8))
             if getattr(self, fault)():
                 self.struck.append(fault)
@@ -106,9 +108,9 @@ class Chaos:
             control.inject([], [])
         self.wait_for_quiet(budget)
         control.inject([], [])
-        budget_used = metered_usd() / budget
         if self.is_tight:
-            assert self.world.status()["state"] != "finished", "the budget was to run out"
+            self.confirm_exhausted(budget)
+        budget_used = metered_usd() / budget
         # Killed agents count as broken instances, and three of those stop a `resume`.
         for _ in range(2):
             self.scheduler = self.world.start(
@@ -124,6 +126,17 @@ class Chaos:
         usd_h = cli_json("plan", self.spec)["pools"][0]["spot_usd_h"]
         seconds = self.random.choice([1, 2]) * self.random.uniform(46, 54)
         return usd_h * seconds / 3600, usd_h
+
+    def confirm_exhausted(self, budget):
+        """A sweep that stopped for another reason is resumed until the money is gone."""
+        while "budget" not in (self.world.status()["reason"] or ""):
+            assert not self.is_dark, "it should have paused for its budget"
+            self.scheduler = self.world.start("resume")
+            self.wait_for_quiet(budget)
+            assert self.scheduler.returncode != 0, "the budget was to run out"
+            if self.scheduler.returncode == 2:
+                assert "Raise it with --budget" in self.world.said
+                return
 
     def wait_for_quiet(self, budget):
         def is_quiet():

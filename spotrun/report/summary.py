@@ -72,21 +72,15 @@ def _state(ledger: Ledger, trials: list[Trial], now: float) -> tuple[str, str | 
         return "paused", f"It was to run only the first {counted(history.first, 'trial')}."
     if history.control.scheduler and heartbeats and now - max(heartbeats) < timing.STALE_S:
         return "running", None
-    if any(
-        _ran_out_of_money(each, ledger.settings.job.grace_s)
-        for each in rentals
-        if each.ended and each.ended.at > history.revised_at
-    ):
-        return (
-            "paused",
-            "Its instances have used their share of the budget. `resume --budget` raises it.",
-        )
+    if any(_ran_out_of_money(r, ledger.settings.job.grace_s, history.revised_at) for r in rentals):
+        spent = "Its instances have used their share of the budget."
+        return "paused", f"{spent} `resume --budget` raises it."
     return "paused", "Its instances have ended, and no `submit` is there to rent more."
 
 
-def _ran_out_of_money(rental: Rental, grace_s: float) -> bool:
-    last_sign = rental.heard_at or rental.launched_at
-    return last_sign >= rental.stop_at - grace_s - timing.SAVE_S - timing.HEARTBEAT_S
+def _ran_out_of_money(rental: Rental, grace_s: float, since: float) -> bool:
+    winding_down_at = rental.stop_at - grace_s - timing.SAVE_S
+    return bool(rental.ended and rental.ended.at >= max(since, winding_down_at))
 
 
 def _last_metrics(history: History, attempts: list[Claim | End]) -> Metrics:
