@@ -9,7 +9,7 @@ demo: $(VENV)/.has-sandbox-examples
 	$(BIN)/spotrun submit experiments/digits/sweep.yaml --sandbox
 
 test: $(VENV)/.has-test
-	$(BIN)/pytest -n 5 --dist loadgroup
+	$(BIN)/pytest -n 4 --dist loadgroup
 
 lint: $(VENV)/.has-test-lint
 	$(BIN)/ruff check .

@@ -158,7 +158,7 @@ def test_the_bundle_runs_with_no_site_packages(tmp_path, cargo, sandbox, version
     ledger, assignment = new_sweep(cargo, Job("echo a > $SPOTRUN_CHECKPOINT/a"))
     assert start_by_hand(tmp_path / "run", cargo, assignment, python).wait(90) == 0
     assert reasons(ledger) == [["succeeded"]]
-    assert cargo.agent.stat().st_size < 2 * 2**20
+    assert cargo.agent.stat().st_size < 3 * 2**20
     services = (tmp_path / "run/agent/botocore/data").glob("*/")
     assert sorted(each.name for each in services) == ["s3", "sts"]
 

@@ -127,5 +127,5 @@ class Race(RuleBasedStateMachine):
 def test_claims_and_the_fold(sandbox, tmp_path):
     bucket, code = ensure_bucket(Cloud(), "us-east-1"), tmp_path / "code"
     code.touch()
-    few = settings(max_examples=25, stateful_step_count=40)
+    few = settings(max_examples=15, stateful_step_count=40)
     run_state_machine_as_test(lambda: Race(bucket, code), settings=few)

@@ -4,6 +4,7 @@ import importlib.util
 import io
 import os
 import stat
+import sys
 import tarfile
 from collections.abc import Iterator
 from pathlib import Path
@@ -41,11 +42,19 @@ def pack_agent(archive: Path) -> None:
             origin = Path(found.origin)
             source = origin.parent if found.submodule_search_locations else origin
             sources.append((source, source.parent))
+    # With their bytecode, the same version of Python starts it a second sooner. Others ignore it.
+    loaded = {getattr(module, "__file__", None) for module in list(sys.modules.values())}
     with _create(archive) as tar:
         add_bytes(tar, "agent/__main__.py", _ENTRY_POINT)
         for source, base in sources:
             for file in _needed_files(source):
-                _add(tar, file.resolve(), f"agent/{file.relative_to(base).as_posix()}")
+                compiled = (
+                    file.parent / "__pycache__" / f"{file.stem}.{sys.implementation.cache_tag}.pyc"
+                )
+                for each in (
+                    [file, compiled] if str(file) in loaded and compiled.exists() else [file]
+                ):
+                    _add(tar, each.resolve(), f"agent/{each.relative_to(base).as_posix()}")
 
 
 def add_bytes(tar: tarfile.TarFile, name: str, content: bytes) -> None:
