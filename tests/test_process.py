@@ -53,8 +53,10 @@ def test_sigterm_reaches_the_program_and_not_its_workers(tmp_path, line):
     process, output = start(line, tmp_path)
     assert process.ask_to_stop(after(30))
     process.kill()
-    assert output.startswith(b"ready\nsaved; worker signalled: False\n")
-    assert b"next" not in output
+    # A script's own shell gets SIGTERM once the program has saved, and bash reports that.
+    report, status = (b"Terminated\n", 143) if line == "sh run.sh" else (b"", 0)
+    assert output == b"ready\nsaved; worker signalled: False\n" + report
+    assert process.exit_status == status
 
 
 def test_a_program_that_dies_of_sigterm_says_so_through_the_shell(tmp_path):

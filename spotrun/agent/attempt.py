@@ -140,7 +140,7 @@ class Attempt:
         # Time may be short, and the checkpoint holds the outputs too.
         is_saved = self._reason == "interrupted" and self._save_checkpoint({})
         patiently(self._log.upload_new)
-        uploaded = self._upload_results(with_outputs=not is_saved)
+        uploaded = self._upload_results({} if is_saved else self._outputs())
         if not is_saved:
             self._save_checkpoint(uploaded)
         self._space.remove()
@@ -246,15 +246,16 @@ class Attempt:
         save = partial(self._checkpoints.save_final, uploaded, printed, keep_older)
         return self._left_in_order and patiently(save)
 
-    def _upload_results(self, *, with_outputs: bool) -> dict[Path, str]:
-        trial, attempt, space = self.claim.trial, self.claim.attempt, self._space
-        outputs = files_in(space.output)
+    def _outputs(self) -> dict[str, Path]:
+        outputs = files_in(self._space.output)
         taken = {name.partition("/")[0] for name in outputs}
-        for name, file in space.matching(self._job.outputs).items():
+        for name, file in self._space.matching(self._job.outputs).items():
             outputs[f"workdir/{name}" if name.partition("/")[0] in taken else name] = file
+        return outputs
+
+    def _upload_results(self, outputs: dict[str, Path]) -> dict[Path, str]:
+        trial, attempt, space = self.claim.trial, self.claim.attempt, self._space
         destinations = {file: keys.outputs(trial, attempt) + name for name, file in outputs.items()}
-        if not with_outputs:
-            destinations = {}
         if space.metrics.is_file() and space.metrics.stat().st_size:
             destinations[space.metrics] = keys.metrics(trial, attempt)
         for file, key in destinations.items():

@@ -23,7 +23,7 @@ class Shutdown:
     @property
     def begun(self) -> bool:
         # Remembered, since a later stop time cannot undo what winding down has done.
-        self._requested |= time.time() >= self.stop_at - self._grace_s - timing.SAVE_S
+        self._requested |= time.time() >= timing.winding_down_at(self.stop_at, self._grace_s)
         return self._requested
 
     @property

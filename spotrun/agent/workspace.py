@@ -92,8 +92,7 @@ class Workspace:
 
     def last_activity(self) -> float:
         """When the trial last wrote to any of its folders."""
-        places = [self.work, self.output, self.checkpoint]
-        return last_change([self.metrics, *places, *(f for place in places for f in _walk(place))])
+        return max(map(last_change_in, [self.metrics, self.work, self.output, self.checkpoint]))
 
     def _written_here(self, file: Path, name: str) -> bool:
         original = self._code.folder / name
@@ -116,14 +115,10 @@ def links_in(folder: Path) -> dict[str, str]:
     }
 
 
-def last_change_in(folder: Path) -> float:
+def last_change_in(place: Path) -> float:
     """Counts folders too, which is how a deletion or a rename shows."""
-    return last_change([folder, *_walk(folder)])
-
-
-def last_change(paths: list[Path]) -> float:
     times = [0.0]
-    for path in paths:
+    for path in [place, *_walk(place)]:
         with suppress(OSError):
             times.append(path.lstat().st_mtime)
     return max(times)

@@ -3,7 +3,7 @@
 import secrets
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 
 from spotrun.api.reading import read_sweep
 from spotrun.aws import leftovers
@@ -70,7 +70,7 @@ class _Survey:
     def finds(self) -> Iterator[_Find]:
         for sweep in sorted({each.sweep for each in self._seen}):
             yield from self._instances(sweep)
-        cloud, any_is_running = self._cloud, None
+        cloud = self._cloud
         for region in self._regions:
             for volume, sweep in leftovers.loose_volumes(cloud, region, self._tag).items():
                 if not self._is_running(sweep):
@@ -80,9 +80,7 @@ class _Survey:
                     )
                     yield _Find(found, partial(leftovers.delete_volume, cloud, region, volume))
             for group in leftovers.unused_groups(cloud, region):
-                if any_is_running is None:
-                    any_is_running = any(map(self._is_running, self._ids))
-                if not any_is_running:
+                if not self._any_is_running:
                     why = "it is free, but unused and open to your address"
                     found = Leftover(
                         kind="security group", id=group, region=region, sweep=None, reason=why
@@ -90,12 +88,14 @@ class _Survey:
                     yield _Find(found, partial(leftovers.delete_group, cloud, region, group))
 
     def _open(self, sweep: str) -> Ledger | None:
-        stored = (
-            self._bucket
-            and sweep in self._ids
-            and self._bucket.read(keys.sweep_prefix(sweep) + keys.MANIFEST)
-        )
-        return Ledger(self._bucket, sweep) if self._bucket and stored else None
+        if not self._bucket or sweep not in self._ids:
+            return None
+        is_stored = self._bucket.read(keys.sweep_prefix(sweep) + keys.MANIFEST)
+        return Ledger(self._bucket, sweep) if is_stored else None
+
+    @cached_property
+    def _any_is_running(self) -> bool:
+        return any(map(self._is_running, self._ids))
 
     def _is_running(self, sweep: str) -> bool:
         ledger = self._open(sweep)

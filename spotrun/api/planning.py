@@ -111,7 +111,7 @@ class Draft:
     @property
     def _spent_usd(self) -> float:
         """Counted at the bids, as the budget is."""
-        return -budget.available_usd(0, [each for each in self.rentals if each.ended], now=0)
+        return budget.committed_usd([each for each in self.rentals if each.ended], now=0)
 
     def _first_instances(self, pools: list[Pool]) -> int:
         limits = replace(self.limits, budget_usd=self.limits.budget_usd - self._spent_usd)

@@ -16,7 +16,7 @@ from spotrun.ledger.history import History
 from spotrun.ledger.records import Revision, TrialDefinition
 from spotrun.ledger.sweep import Ledger
 from spotrun.report import wording
-from spotrun.scheduler.budget import available_usd
+from spotrun.scheduler.budget import committed_usd
 from spotrun.search.grid import grid_trials
 from spotrun.ship.archives import list_code
 from spotrun.spec.document import Document
@@ -39,7 +39,7 @@ def revise(
             raise InputError(f"--budget must be a number of USD, such as 5, not {budget}.")
         document.data["budget"], document.places["budget",] = budget, "--budget"
     new = _with_old_values(document, old)
-    committed = -available_usd(0, history.rentals(), now)
+    committed = committed_usd(history.rentals(), now)
     if new.budget < min(committed, old.budget):
         raise document.error(
             ("budget",),

@@ -29,3 +29,8 @@ REST_S = 180
 
 KNOCK_S = 8
 """A scheduler that does not answer another's knock in this time has given up its sweep."""
+
+
+def winding_down_at(stop_at: float, grace_s: float) -> float:
+    """When an instance must signal its trials, to have them saved by its stop time."""
+    return stop_at - grace_s - SAVE_S

@@ -79,7 +79,7 @@ def _state(ledger: Ledger, trials: list[Trial], now: float) -> tuple[str, str | 
 
 
 def _ran_out_of_money(rental: Rental, grace_s: float, since: float) -> bool:
-    winding_down_at = rental.stop_at - grace_s - timing.SAVE_S
+    winding_down_at = timing.winding_down_at(rental.stop_at, grace_s)
     return bool(rental.ended and rental.ended.at >= max(since, winding_down_at))
 
 

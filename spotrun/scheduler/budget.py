@@ -30,9 +30,13 @@ def stop_time(pool: Pool, reserved_usd: float, now: float) -> float:
     return now + reserved_usd / ceiling_usd_h(pool) * 3600 - timing.SHUTDOWN_S
 
 
-def available_usd(budget_usd: float, rentals: Iterable[Rental], now: float) -> float:
-    """The budget, less what live instances may yet cost and what ended ones may have cost."""
-    return budget_usd - sum(
+def committed_usd(rentals: Iterable[Rental], now: float) -> float:
+    """What live instances may yet cost, and what ended ones may have cost."""
+    return sum(
         rental_ceiling_usd_h(each) * billed_hours(each, now) if each.ended else each.reserved_usd
         for each in rentals
     )
+
+
+def available_usd(budget_usd: float, rentals: Iterable[Rental], now: float) -> float:
+    return budget_usd - committed_usd(rentals, now)

@@ -121,8 +121,8 @@ class Scheduler:
             )
             self._stop(Stop(self._now(), "paused", "Interrupted."))
         self._observe()
-        has_work = self._history.pending() or self._history.open_claims()
-        if not self._mandate and not self._history.stop and has_work:
+        history = self._history
+        if not self._mandate and not history.stop and (history.pending() or history.open_claims()):
             return True  # it has been resumed
         actions = decide(self._snapshot(), self._observer.looked_at)
         endings = [action for action in actions if isinstance(action, Terminate)]

@@ -11,8 +11,6 @@ from spotrun.ledger.records import NEVER_RAN, RECLAIMED, TERMINATED, Ended, Even
 from spotrun.ledger.sweep import Ledger
 from spotrun.scheduler import sightings
 
-_NOT_THE_INSTANCES_FAULT = (RECLAIMED, NEVER_RAN, sightings.FORGOTTEN)
-
 
 class Observer:
     def __init__(self, cloud: Cloud, ledger: Ledger) -> None:
@@ -68,7 +66,7 @@ class Observer:
             return
         expected = rental.phase in ("done", "reclaimed") or rental.ended.at >= rental.stop_at
         slept_through_boot = not watching and not rental.agent
-        excused = slept_through_boot or rental.dismissed or reason in _NOT_THE_INSTANCES_FAULT
+        excused = slept_through_boot or rental.dismissed or reason == sightings.FORGOTTEN
         if rental.name in self.launched and not expected and not excused:
             why = (
                 f"it ended early ({reason or 'for no stated reason'}); `spotrun logs` may show why"

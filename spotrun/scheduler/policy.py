@@ -133,11 +133,14 @@ def _ending(rental: Rental, snapshot: Snapshot, now: float) -> Terminate | None:
 
 def _extensions(snapshot: Snapshot, now: float) -> list[Extend]:
     """Hands the money that no new instance needs to those that are running out of time."""
-    winding_down_s = snapshot.limits.grace_s + timing.SAVE_S
+
+    def work_left_s(rental: Rental) -> float:
+        return timing.winding_down_at(rental.stop_at, snapshot.limits.grace_s) - now
+
     working = [
         each
         for each in snapshot.live
-        if each.is_heard(now) and not each.is_leaving and now < each.stop_at - winding_down_s
+        if each.is_heard(now) and not each.is_leaving and work_left_s(each) > 0
     ]
     if not working:
         return []
@@ -145,7 +148,7 @@ def _extensions(snapshot: Snapshot, now: float) -> list[Extend]:
     extra_s = 3600 * available / sum(map(budget.rental_ceiling_usd_h, working))
     if not snapshot.detaching:
         extra_s = min(extra_s, _TOP_UP_S)
-        working = [each for each in working if each.stop_at - winding_down_s - now < _TOP_UP_S]
+        working = [each for each in working if work_left_s(each) < _TOP_UP_S]
     return [
         Extend(
             each,
