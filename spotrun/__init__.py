@@ -7,6 +7,7 @@ from spotrun.errors import CloudError, InputError, SpotrunError
 if TYPE_CHECKING:
     from spotrun.api import (
         Attempt,
+        Check,
         Instance,
         Leftover,
         Plan,
@@ -15,6 +16,7 @@ if TYPE_CHECKING:
         Sweep,
         Trial,
         cancel,
+        doctor,
         gc,
         init,
         list_sweeps,
@@ -32,6 +34,7 @@ __version__ = "0.1.0"
 
 __all__ = [
     "Attempt",
+    "Check",
     "CloudError",
     "InputError",
     "Instance",
@@ -43,6 +46,7 @@ __all__ = [
     "Sweep",
     "Trial",
     "cancel",
+    "doctor",
     "gc",
     "init",
     "list_sweeps",

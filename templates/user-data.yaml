@@ -5,6 +5,11 @@ ssh_keys:
   ed25519_public: {{host_public_key}}
 ssh_authorized_keys:
   - {{client_public_key}}
+bootcmd:
+  # Nightly upgrades hold apt's lock, and can replace the GPU's driver under a trial.
+  - [systemctl, mask, --now, --no-block, apt-daily.timer, apt-daily-upgrade.timer]
+  # runcmd waits for the image's own services, and one of those may hang.
+  - [systemd-run, --no-block, --on-active=30, systemctl, start, spotrun-watchdog.timer]
 write_files:
   - path: /etc/spotrun/watchdog.sh
     permissions: "0755"
@@ -26,6 +31,9 @@ write_files:
       AccuracySec=1
       [Install]
       WantedBy=timers.target
+  - path: /etc/apt/apt.conf.d/90spotrun
+    content: |
+      DPkg::Lock::Timeout "300";
 runcmd:
   - [systemctl, daemon-reload]
   - [systemctl, enable, --now, spotrun-watchdog.timer]

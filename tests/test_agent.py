@@ -18,7 +18,7 @@ from helpers import ROOT, wait_for, write
 from spotrun.agent.assignment import Assignment
 from spotrun.agent.pulse import Pulse
 from spotrun.agent.shutdown import Shutdown
-from spotrun.aws.account import ensure_bucket
+from spotrun.aws.buckets import ensure_bucket
 from spotrun.aws.cloud import Cloud
 from spotrun.ledger import keys
 from spotrun.ledger.files import log_tail
@@ -27,8 +27,9 @@ from spotrun.ledger.records import Job, Manifest, TrialDefinition, dump
 from spotrun.sandbox.metadata import MetadataService
 from spotrun.ship.archives import pack_agent, pack_code
 from spotrun.ship.keys import KeyPair
+from spotrun.ship.openssh import Host
 from spotrun.ship.selection import select_files
-from spotrun.ship.ssh import Cargo, Host, ShippingFailed, ship
+from spotrun.ship.ssh import Cargo, ShippingFailed, ship
 
 SSHD = "/usr/sbin/sshd"
 AWS_SETTINGS = [
@@ -185,7 +186,7 @@ def test_the_agent_hands_its_trial_back_before_its_stop_time(tmp_path, cargo, sa
 
 def test_a_rebalance_recommendation_only_makes_trials_sync(tmp_path, cargo, sandbox, monkeypatch):
     ledger, _ = new_sweep(cargo, Job("true"))
-    metadata, attempt = MetadataService(has_role=False), Mock()
+    metadata, attempt = MetadataService(access_key=None), Mock()
     monkeypatch.setenv("AWS_EC2_METADATA_SERVICE_ENDPOINT", metadata.url)
     with monkeypatch.context() as patch:
         patch.delenv("AWS_EC2_METADATA_DISABLED")

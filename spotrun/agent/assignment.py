@@ -10,10 +10,17 @@ from spotrun.ledger.records import Job, parse
 ASSIGNMENT_FILE = "assignment.json"
 CODE_FOLDER = "work/code"
 LOG_FILE = "agent.log"
+READY_FILE = "ready"
+ATTEMPTS_FOLDER = "attempts"
+SHELL_FILE = "shell.sh"  # for `spotrun ssh`; each attempt's folder has one too
 # For the watchdog.
 ALIVE_FILE = "alive"
 RECLAIMED_FILE = "reclaimed"
 STOP_AT_FILE = "stop-at"
+
+
+def attempt_name(trial: str, attempt: int) -> str:
+    return f"trial-{trial}-{attempt}"
 
 
 @dataclass(frozen=True)

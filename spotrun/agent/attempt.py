@@ -12,6 +12,7 @@ from pathlib import Path
 
 from spotrun import command
 from spotrun.agent.checkpoints import Checkpoints
+from spotrun.agent.environment import write_shell_settings
 from spotrun.agent.health import Broken
 from spotrun.agent.metrics import MetricsFile, PrintedMetric
 from spotrun.agent.orphans import Orphanage
@@ -110,6 +111,7 @@ class Attempt:
             "SPOTRUN_METRICS": str(space.metrics),
             "PWD": str(space.work),
         }
+        write_shell_settings(space.shell, env, space.work)
         self._started_at = self._ended_at = self._active_at = time.time()
         if self._around.shutdown.begun:
             self._reason, self._exit_status = "interrupted", None
@@ -143,7 +145,6 @@ class Attempt:
         uploaded = self._upload_results({} if is_saved else self._outputs())
         if not is_saved:
             self._save_checkpoint(uploaded)
-        self._space.remove()
         if self._around.shutdown.may_have_ended(self._ended_at):
             self._reason = "interrupted"
         return End(
@@ -157,6 +158,9 @@ class Attempt:
             self.metrics,
             self._checkpoints.restored if self._reason == "unresumable" else None,
         )
+
+    def discard(self) -> None:
+        self._space.remove()
 
     def _supervise(self, process: UserProcess) -> None:
         stopped_for: EndReason | None = None

@@ -1,21 +1,66 @@
 """The environment that `setup` and the trials share, with a working `python` and `pip`."""
 
 import os
+import shlex
+import shutil
 import subprocess
 import sys
+import tempfile
+from contextlib import suppress
 from pathlib import Path
 
-_IMAGE_VENV = Path("/opt/pytorch")
+from spotrun.agent.image import image_path, instance_storage
+
+_SHELL_S = 60
+_PREFIXES = ("VIRTUAL_ENV", "CONDA_PREFIX")
+_OF_ONE_SHELL = ("_", "OLDPWD", "PS1", "PWD", "SHLVL", "TERM", "SSH_CLIENT", "SSH_CONNECTION")
+# `conda activate` is a shell function, which a script such as `bash setup.sh` would not inherit.
+_SHARE_FUNCTIONS = """
+for name in $(compgen -A function); do
+  case $name in conda | mamba | micromamba | __conda_* | __mamba_*) export -f "$name" ;; esac
+done
+"""
 
 
 def shared_environment(folder: Path, user_env: dict[str, str]) -> dict[str, str]:
-    login = dict(os.environ)
-    # The image's CUDA libraries would shadow the ones inside a pip-installed torch.
-    login.pop("LD_LIBRARY_PATH", None)
-    if "VIRTUAL_ENV" not in login:
-        has_venv = (_IMAGE_VENV / "bin/activate").exists()
-        login = _activated(_IMAGE_VENV if has_venv else _new_venv(folder / "venv"), login)
-    return login | {"PYTHONUNBUFFERED": "1", "PIP_DISABLE_PIP_VERSION_CHECK": "1"} | user_env
+    env = dict(os.environ)
+    if "VIRTUAL_ENV" not in env:
+        # Interactive, as images set Python up behind the guard at the top of .bashrc.
+        env = _after(_SHARE_FUNCTIONS, env, "-lic") or env
+        env = _with_python(_without_foreign_libraries(env), folder)
+    storage = instance_storage()
+    scratch = storage / "spotrun" if storage else folder / "scratch"
+    (scratch / "tmp").mkdir(parents=True, exist_ok=True)
+    env |= {"TMPDIR": str(scratch / "tmp")} if storage else {}
+    env |= {"SPOTRUN_SCRATCH": str(scratch), "PYTHONUNBUFFERED": "1"}
+    return env | {"PIP_DISABLE_PIP_VERSION_CHECK": "1"} | user_env
+
+
+def noting_environment(script: str, file: Path) -> str:
+    """On the script's first line, so that bash's messages keep their line numbers."""
+    return f"trap {shlex.quote(f'/usr/bin/env -0 >{shlex.quote(str(file))}')} EXIT; {script}"
+
+
+def following_activation(env: dict[str, str], file: Path) -> dict[str, str]:
+    """If the script that `file` notes activated another Python, so does the result."""
+    after = _read(file)
+    if not after or all(after.get(name) == env.get(name) for name in _PREFIXES):
+        return env
+
+    def is_of_python(name: str) -> bool:
+        return name in ("PATH", "VIRTUAL_ENV") or name.startswith("CONDA_")
+
+    others = {name: value for name, value in env.items() if not is_of_python(name)}
+    return others | {name: value for name, value in after.items() if is_of_python(name)}
+
+
+def write_shell_settings(file: Path, env: dict[str, str], folder: Path) -> None:
+    """What makes a shell of `spotrun ssh` like the one that ran with `env` in `folder`."""
+    names = [name for name in env if name.isidentifier() and name not in _OF_ONE_SHELL]
+    exports = [f"export {name}={shlex.quote(env[name])}" for name in names]
+    lines = ["unset LD_LIBRARY_PATH", *exports, f"cd {shlex.quote(str(folder))}\n"]
+    file.touch(0o600)
+    file.write_bytes(os.fsencode("\n".join(lines)))
 
 
 def write_pip_launchers(venv: Path) -> None:
@@ -24,6 +69,27 @@ def write_pip_launchers(venv: Path) -> None:
         launcher = venv / "bin" / name
         launcher.write_text('#!/bin/sh\nexec "$(dirname "$0")/python" -m pip "$@"\n')
         launcher.chmod(0o755)
+
+
+def _without_foreign_libraries(env: dict[str, str]) -> dict[str, str]:
+    """The image's CUDA libraries would shadow the ones inside a pip-installed torch."""
+    own = tuple(env[name] for name in _PREFIXES if name in env)
+    kept = [each for each in env.pop("LD_LIBRARY_PATH", "").split(":") if each.startswith(own)]
+    return env | ({"LD_LIBRARY_PATH": ":".join(kept)} if kept else {})
+
+
+def _with_python(env: dict[str, str], folder: Path) -> dict[str, str]:
+    venv = image_path("opt/pytorch")
+    has_venv = (venv / "bin/activate").exists()
+    python = shutil.which("python", path=env.get("PATH"))
+    # The system's own refuses `pip install`.
+    is_own = python and not python.startswith(("/usr/bin/", "/bin/", "/usr/local/bin/"))
+    if "VIRTUAL_ENV" in env or (is_own and not has_venv):
+        return env
+    activate = (venv if has_venv else _new_venv(folder / "venv")) / "bin/activate"
+    if activated := _after(f". {shlex.quote(str(activate))}", env, "-c"):
+        return activated
+    raise RuntimeError(f"{activate} did not finish")
 
 
 def _new_venv(venv: Path) -> Path:
@@ -35,8 +101,23 @@ def _new_venv(venv: Path) -> Path:
     return venv
 
 
-def _activated(venv: Path, env: dict[str, str]) -> dict[str, str]:
-    script = ["bash", "-c", '. "$1/bin/activate" >&2; env -0', "bash", str(venv)]
-    listing = subprocess.run(script, env=env, stdout=subprocess.PIPE, check=True).stdout
+def _after(script: str, env: dict[str, str], flags: str) -> dict[str, str]:
+    """The environment that a script leaves, or none. Start-up files may print, so via a file."""
+    with tempfile.NamedTemporaryFile() as file, suppress(subprocess.TimeoutExpired):
+        subprocess.run(
+            ["bash", flags, f"{script}\n/usr/bin/env -0 >{shlex.quote(file.name)}"],
+            env=env,
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+            start_new_session=True,
+            timeout=_SHELL_S,
+        )
+        return _read(Path(file.name))
+    return {}
+
+
+def _read(file: Path) -> dict[str, str]:
+    listing = file.read_bytes() if file.exists() else b""
     pairs = (os.fsdecode(entry).partition("=") for entry in listing.split(b"\0") if entry)
-    return {name: value for name, _, value in pairs}
+    return {name: value for name, _, value in pairs if name not in _OF_ONE_SHELL}

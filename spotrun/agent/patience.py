@@ -11,7 +11,7 @@ from spotrun.ledger.store import AWS_ERRORS
 _T = TypeVar("_T")
 
 
-def patiently(action: Callable[[], _T]) -> _T:
+def patiently(action: Callable[[], _T], seconds: float = timing.SILENCE_S) -> _T:
     """Repeats `action`, which must be safe to repeat, until S3 lets it through."""
     give_up_at = 0.0
     delay = 0.5
@@ -19,7 +19,7 @@ def patiently(action: Callable[[], _T]) -> _T:
         try:
             return action()
         except AWS_ERRORS as error:
-            give_up_at = give_up_at or time.monotonic() + timing.SILENCE_S
+            give_up_at = give_up_at or time.monotonic() + seconds
             if time.monotonic() > give_up_at:
                 raise
             logging.warning("Trying again after: %s", error)

@@ -71,7 +71,8 @@ class Queue:
                 self._look()
             return None
 
-    def finish(self, trial: TrialDefinition, end: End) -> None:
+    def finish(self, trial: TrialDefinition, end: End) -> bool:
+        """Returns whether the trial has failed for good."""
         standing = patiently(partial(self._ledger.end, end))
         with self._lock:
             self._record(standing)
@@ -81,6 +82,7 @@ class Queue:
                 self._candidates.appendleft(trial)
             elif standing.reason in OWN_FAILURES and not self._any_succeeded:
                 self._check_fuse()
+            return state == "failed"
 
     def doubts_others(self, since: float) -> bool:
         """Whether a trial is running on an instance that has not been heard of since then."""

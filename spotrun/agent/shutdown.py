@@ -23,8 +23,14 @@ class Shutdown:
     @property
     def begun(self) -> bool:
         # Remembered, since a later stop time cannot undo what winding down has done.
-        self._requested |= time.time() >= timing.winding_down_at(self.stop_at, self._grace_s)
+        self._requested |= self.is_forced
         return self._requested
+
+    @property
+    def is_forced(self) -> bool:
+        """Whether the instance itself is at its end, and not only the sweep."""
+        is_spent = time.time() >= timing.winding_down_at(self.stop_at, self._grace_s)
+        return is_spent or self.reclaimed or self.signalled
 
     @property
     def signalled(self) -> bool:
@@ -40,11 +46,9 @@ class Shutdown:
         """Leaves the last of the notice for uploads, even if that cuts the grace period."""
         self._kill_at = at - min(timing.SAVE_S, (at - time.time()) / 2)
         self.reclaimed = True
-        self.request()
 
     def machine_going_down(self) -> None:
         self._signalled_at = min(self._signalled_at, time.time())
-        self.request()
 
     def may_have_ended(self, exited_at: float) -> bool:
         """Whether a process that exited then may have been signalled by the machine."""

@@ -11,10 +11,17 @@ from functools import partial
 from pathlib import Path
 
 from spotrun import command
-from spotrun.agent.assignment import CODE_FOLDER, Assignment
+from spotrun.agent import environment, image
+from spotrun.agent.assignment import (
+    ATTEMPTS_FOLDER,
+    CODE_FOLDER,
+    SHELL_FILE,
+    Assignment,
+    attempt_name,
+)
 from spotrun.agent.attempt import Attempt, Surroundings
-from spotrun.agent.environment import shared_environment
 from spotrun.agent.health import Broken, check_health
+from spotrun.agent.kept import Kept
 from spotrun.agent.orphans import Orphanage
 from spotrun.agent.patience import patiently
 from spotrun.agent.process import UserProcess
@@ -25,18 +32,17 @@ from spotrun.agent.slots import Slot, make_slots
 from spotrun.agent.workspace import Code, Workspace
 from spotrun.ledger import keys, timing
 from spotrun.ledger.files import log_tail
-from spotrun.ledger.records import Stop
-from spotrun.ledger.store import Store
+from spotrun.ledger.records import Phase, Stop
 from spotrun.ledger.sweep import Ledger
 
 
 class Worker:
-    def __init__(self, folder: Path, assignment: Assignment, bucket: Store) -> None:
+    def __init__(self, folder: Path, assignment: Assignment, ledger: Ledger) -> None:
         self._folder = folder
         self._assignment = assignment
         self._job = assignment.job
         self.shutdown = Shutdown(assignment.stop_at, self._job.grace_s)
-        self._ledger = patiently(lambda: Ledger(bucket, assignment.sweep))
+        self._ledger = ledger
         self._active: dict[Future[None], Attempt] = {}
         self._pulse = Pulse(
             folder,
@@ -50,19 +56,28 @@ class Worker:
         self._code = Code(folder / CODE_FOLDER)
         self._free_slots = deque(make_slots(assignment.slots))
         self._changed = threading.Event()
+        self._kept = Kept(self._job.keep_failed_s, self._may_stay)
+
+    def report_in(self) -> None:
+        """Before the stop is read: a stopping scheduler ends unheard-of instances at once."""
+        self._pulse.enter("setup")
+        self._pulse.journal.flush()
 
     def run(self) -> None:
         pulse, fault = self._pulse, ""
         pulse.start()
         try:
-            pulse.enter("setup")
-            # Before the stop is read: a stopping scheduler ends unheard-of instances at once.
-            patiently(pulse.journal.flush)
+            image.wait_for_boot()
             self._check_health()
-            env = shared_environment(self._folder, self._job.env)
-            if self._set_up(env):
+            env = self._set_up(environment.shared_environment(self._folder, self._job.env))
+            if env:
+                environment.write_shell_settings(self._folder / SHELL_FILE, env, self._code.folder)
                 patiently(pulse.upload_log)  # an idle instance is ended with no warning
                 self._run_trials(env)
+            while self._kept.seconds_left():
+                pulse.tick()
+                pulse.enter("kept")
+                time.sleep(0.5)
         except Broken as broken:
             fault = str(broken)
         except Exception as error:
@@ -74,22 +89,35 @@ class Worker:
         pulse.enter("crashed" if fault else "done", fault)
         patiently(pulse.journal.flush)
 
-    def _set_up(self, env: dict[str, str]) -> bool:
+    def _may_stay(self) -> bool:
+        history = self._ledger.history
+        is_called_off = history.stop and history.stop.state != "failed"
+        is_retired = self._assignment.rental in history.retired
+        return not (self.shutdown.is_forced or is_called_off or is_retired)
+
+    def _set_up(self, env: dict[str, str]) -> dict[str, str] | None:
+        """Returns the trials' environment, if they are to run."""
         if patiently(self._ledger.read_control).stop:
-            return False
+            return None
         if not self._job.setup:
-            return True
-        process = UserProcess(
-            [command.BASH, "-e", "-c", self._job.setup], self._code.folder, env, _echo
-        )
+            return env
+        environment.write_shell_settings(self._folder / SHELL_FILE, env, self._code.folder)
+        image.wait_for_apt(lambda: not self.shutdown.begun)
+        noted = self._folder / "after-setup"
+        script = environment.noting_environment(self._job.setup, noted)
+        process = UserProcess([command.BASH, "-e", "-c", script], self._code.folder, env, _echo)
         while not process.exited.wait(0.1):
             self._pulse.tick()
             if self.shutdown.begun:
                 process.kill()
-                return False
+                return None
         if process.exit_status == 0 and self._code.folder.is_dir():
-            return True
+            return environment.following_activation(env, noted)
         process.kill()
+        self._report_failed_setup(process)
+        return None
+
+    def _report_failed_setup(self, process: UserProcess) -> None:
         self._check_health()
         patiently(self._pulse.upload_log)
         log = keys.instance_log(self._assignment.rental)
@@ -102,7 +130,7 @@ class Worker:
                 raise Broken(f"`setup`, which has worked before, {what}; `spotrun logs` shows why")
             stop = Stop(time.time(), "failed", f"`setup` {what}. Its log ends:\n{tail}")
             patiently(lambda: self._ledger.request_stop(stop))
-        return False
+            self._kept.add()
 
     def _run_trials(self, env: dict[str, str]) -> None:
         around = Surroundings(
@@ -117,16 +145,25 @@ class Worker:
                     self._pulse.tick()
                     self._fill_slots(pool, around, env, most_active)
                     idle_since = None if self._active else idle_since or time.time()
-                    # The last agent alive waits to take over from one that has died unseen.
-                    if idle_since and (
-                        self.shutdown.begun or not self._queue.doubts_others(idle_since)
-                    ):
+                    kept_s = self._kept.seconds_left()
+                    if not idle_since:
+                        self._rest("working", 1)
+                    elif self.shutdown.begun:
                         return
-                    self._pulse.enter("idle" if idle_since else "working")
-                    self._changed.wait(timing.HEARTBEAT_S / 6 if idle_since else 1)
-                    self._changed.clear()
+                    elif kept_s:
+                        self._rest("kept", min(kept_s, timing.HEARTBEAT_S))
+                    elif self._queue.doubts_others(idle_since):
+                        # The last agent alive waits to take over from one that has died unseen.
+                        self._rest("idle", timing.HEARTBEAT_S / 6)
+                    else:
+                        return
             finally:
                 self.shutdown.request()
+
+    def _rest(self, phase: Phase, seconds: float) -> None:
+        self._pulse.enter(phase)
+        self._changed.wait(seconds)
+        self._changed.clear()
 
     def _fill_slots(
         self, pool: ThreadPoolExecutor, around: Surroundings, env: dict[str, str], most_active: int
@@ -137,8 +174,9 @@ class Worker:
         while self._free_slots and len(self._active) < most_active and not self.shutdown.begun:
             if not (work := self._queue.take(last_chance=not self._active)):
                 return
-            name = f"trial-{work.claim.trial}-{work.claim.attempt}"
-            attempt = Attempt(around, work, Workspace(self._code, self._folder / "attempts", name))
+            name = attempt_name(work.claim.trial, work.claim.attempt)
+            space = Workspace(self._code, self._folder / ATTEMPTS_FOLDER, name)
+            attempt = Attempt(around, work, space)
             future = pool.submit(self._run_attempt, attempt, work, self._free_slots.popleft(), env)
             self._active[future] = attempt
             future.add_done_callback(lambda _: self._changed.set())
@@ -147,7 +185,10 @@ class Worker:
         attempt.run(env | slot.env)
         self._free_slots.append(slot)
         self._changed.set()
-        self._queue.finish(work.trial, attempt.save())
+        if self._queue.finish(work.trial, attempt.save()):
+            self._kept.add(attempt.discard)
+        else:
+            attempt.discard()
         if attempt.broken:
             raise attempt.broken
 

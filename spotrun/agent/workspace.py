@@ -8,6 +8,8 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
+from spotrun.agent.assignment import SHELL_FILE
+
 # What `setup` made is mirrored folder by folder, so that trials do not write into each other's.
 # A crowded folder, such as a data set's, is linked whole, as are the deepest of very many.
 _CROWDED = 200
@@ -52,6 +54,7 @@ class Workspace:
         self.checkpoint = self._own / "checkpoint"
         self.metrics = self._own / "metrics.jsonl"
         self.params = self._own / "params.json"
+        self.shell = self._own / SHELL_FILE
         self.staging = self._own / "staging"
         self.log = scratch / f"{name}.log"
 

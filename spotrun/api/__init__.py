@@ -1,17 +1,20 @@
 """What the commands do, as functions. `spotrun.__all__` lists the public ones."""
 
 from spotrun.api.authoring import init, schema
+from spotrun.api.checking import doctor
 from spotrun.api.cleaning import gc
 from spotrun.api.planning import plan
 from spotrun.api.pulling import pull
 from spotrun.api.reading import list_sweeps, results, status
 from spotrun.api.running import cancel, resume, submit
 from spotrun.api.streaming import logs
+from spotrun.report.check import Check
 from spotrun.report.plan import Plan, PlannedPool, PlannedTrial
 from spotrun.report.sweep import Attempt, Instance, Leftover, Sweep, Trial
 
 __all__ = [
     "Attempt",
+    "Check",
     "Instance",
     "Leftover",
     "Plan",
@@ -20,6 +23,7 @@ __all__ = [
     "Sweep",
     "Trial",
     "cancel",
+    "doctor",
     "gc",
     "init",
     "list_sweeps",

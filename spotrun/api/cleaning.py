@@ -7,12 +7,12 @@ from functools import cached_property, partial
 
 from spotrun.api.reading import read_sweep
 from spotrun.aws import leftovers
-from spotrun.aws.account import bucket_name, find_bucket
+from spotrun.aws.buckets import default_bucket, known_buckets
 from spotrun.aws.cloud import Cloud
 from spotrun.aws.instances import BUCKET_TAG, Sighting, sight_tagged, terminate_instance
 from spotrun.aws.meanings import as_cloud_errors, explain
 from spotrun.ledger import keys
-from spotrun.ledger.index import sweep_ids
+from spotrun.ledger.index import sweeps_in
 from spotrun.ledger.journal import Journal
 from spotrun.ledger.lease import Lease
 from spotrun.ledger.records import TERMINATED, Ended, Started
@@ -53,26 +53,26 @@ def _remove(find: _Find) -> Leftover:
 class _Survey:
     def __init__(self, cloud: Cloud) -> None:
         self._cloud = cloud
-        self._tag = bucket_name(cloud)
-        self._bucket = find_bucket(cloud)
-        if self._bucket:
-            used = {
-                each.key.removeprefix(keys.REGIONS) for each in self._bucket.entries(keys.REGIONS)
-            }
+        buckets = known_buckets(cloud)
+        if buckets:
+            self._tags = [bucket.bucket for bucket in buckets]
+            entries = (entry for bucket in buckets for entry in bucket.entries(keys.REGIONS))
+            used = {entry.key.removeprefix(keys.REGIONS) for entry in entries}
         else:
+            self._tags = [cloud.config.fleet.bucket or default_bucket(cloud.account)]
             used = leftovers.enabled_regions(cloud)
         self._regions = sorted(used | {cloud.region})
         # EC2 before the ledger, where a launch is recorded first.
-        everything = sight_tagged(cloud, BUCKET_TAG, self._tag, set(self._regions))
+        everything = sight_tagged(cloud, BUCKET_TAG, self._tags, set(self._regions))
         self._seen = [each for each in everything if not each.gone]
-        self._ids = sweep_ids(self._bucket) if self._bucket else []
+        self._sweeps = sweeps_in(buckets)
 
     def finds(self) -> Iterator[_Find]:
         for sweep in sorted({each.sweep for each in self._seen}):
             yield from self._instances(sweep)
         cloud = self._cloud
         for region in self._regions:
-            for volume, sweep in leftovers.loose_volumes(cloud, region, self._tag).items():
+            for volume, sweep in leftovers.loose_volumes(cloud, region, self._tags).items():
                 if not self._is_running(sweep):
                     why = "it is attached to no instance"
                     found = Leftover(
@@ -88,14 +88,13 @@ class _Survey:
                     yield _Find(found, partial(leftovers.delete_group, cloud, region, group))
 
     def _open(self, sweep: str) -> Ledger | None:
-        if not self._bucket or sweep not in self._ids:
-            return None
-        is_stored = self._bucket.read(keys.sweep_prefix(sweep) + keys.MANIFEST)
-        return Ledger(self._bucket, sweep) if is_stored else None
+        bucket = self._sweeps.get(sweep)
+        is_stored = bucket and bucket.read(keys.sweep_prefix(sweep) + keys.MANIFEST)
+        return Ledger(bucket, sweep) if bucket and is_stored else None
 
     @cached_property
     def _any_is_running(self) -> bool:
-        return any(map(self._is_running, self._ids))
+        return any(map(self._is_running, self._sweeps))
 
     def _is_running(self, sweep: str) -> bool:
         ledger = self._open(sweep)

@@ -3,7 +3,7 @@
 import math
 import os
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from spotrun import command
@@ -11,7 +11,7 @@ from spotrun.aws import catalog
 from spotrun.aws.cloud import Cloud
 from spotrun.aws.market import live_offers
 from spotrun.aws.meanings import as_cloud_errors, explain
-from spotrun.cost.offers import Offer
+from spotrun.cost.offers import Offer, Quota
 from spotrun.ledger import timing
 from spotrun.ledger.history import Rental
 from spotrun.ledger.records import Job, TrialDefinition
@@ -40,6 +40,7 @@ class Draft:
     selection: Selection
     rentals: Sequence[Rental] = ()  # what a resumed sweep has rented so far
     measured_s: float | None = None  # and how long its trials take
+    quotas: dict[Quota, int] = field(default_factory=dict)
 
     @classmethod
     def load(cls, spec: str | os.PathLike[str], overrides: Iterable[str]) -> "Draft":
@@ -68,6 +69,7 @@ class Draft:
             grace_s=spec.trial.grace,
             checkpoint_every_s=spec.trial.checkpoint_every,
             stall_s=spec.trial.stall,
+            keep_failed_s=spec.trial.keep_failed,
         )
 
     @property
@@ -79,13 +81,14 @@ class Draft:
             max_instances=fleet.max_instances,
             duration_s=self.duration_s or ASSUMED_DURATION_S,
             any_pool_will_do=bool(fleet.max_price or fleet.instance_types or fleet.gpu),
+            quotas=self.quotas,
         )
 
     def plan(
         self, cloud: Cloud, offers: list[Offer], disk_gb: int, prices: str, notes: list[str]
     ) -> Plan:
         spec, limits = self.source.spec, self.limits
-        workload = Workload(len(self.trials), limits.duration_s, limits.max_instances)
+        workload = limits.workload(len(self.trials))
         pools = workload.ranked(priced_pools(self.source, offers, disk_gb))
         instances = self._first_instances(pools)
         workload = Workload(len(self.trials), limits.duration_s, instances)
@@ -155,6 +158,11 @@ class Draft:
             yield f"Not in the command, so only in $SPOTRUN_PARAMS: {_some(unused)}."
         if cost_usd and cost_usd > spec.budget - self._spent_usd:
             yield "The estimate is above the budget, so the sweep will probably stop unfinished."
+        if seconds := spec.trial.keep_failed:
+            kept = (
+                f"An instance stays for {wording.duration(seconds)} after a failure, and is billed."
+            )
+            yield f"{kept} `spotrun ssh` logs in."
         yield from doubts(spec)
 
 

@@ -4,14 +4,14 @@ from collections.abc import Iterable
 from dataclasses import replace
 
 from spotrun.agent.metrics import PrintedMetric
-from spotrun.aws.account import find_bucket
+from spotrun.aws.buckets import known_buckets
 from spotrun.aws.cloud import Cloud
 from spotrun.aws.instances import sight_instances
 from spotrun.aws.meanings import as_cloud_errors
 from spotrun.errors import InputError
 from spotrun.ledger import keys
 from spotrun.ledger.files import LogReader
-from spotrun.ledger.index import find_sweep, sweep_ids
+from spotrun.ledger.index import find_sweep, sweeps_in
 from spotrun.ledger.store import AWS_ERRORS
 from spotrun.ledger.sweep import Ledger
 from spotrun.report.summary import summarise
@@ -35,10 +35,8 @@ def list_sweeps(*, limit: int = 20) -> list[Sweep]:
     if limit < 1:
         raise InputError(f"`limit` must be at least 1, not {limit}.")
     cloud = Cloud()
-    bucket = find_bucket(cloud)
-    if not bucket:
-        return []
-    return [read_sweep(cloud, Ledger(bucket, each)) for each in sweep_ids(bucket)[:limit]]
+    latest = list(sweeps_in(known_buckets(cloud)).items())[:limit]
+    return [read_sweep(cloud, Ledger(bucket, sweep)) for sweep, bucket in latest]
 
 
 @as_cloud_errors()
@@ -60,10 +58,9 @@ def results(sweep: str | None = None, *, overrides: Iterable[str] = ()) -> Sweep
 
 
 def open_ledger(cloud: Cloud, sweep: str | None) -> Ledger:
-    bucket = find_bucket(cloud)
-    found = find_sweep(sweep_ids(bucket) if bucket else [], sweep)
-    assert bucket
-    return Ledger(bucket, found)
+    buckets = sweeps_in(known_buckets(cloud))
+    found = find_sweep(list(buckets), sweep)
+    return Ledger(buckets[found], found)
 
 
 def read_sweep(cloud: Cloud, ledger: Ledger) -> Sweep:

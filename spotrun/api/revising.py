@@ -74,6 +74,10 @@ def _with_old_values(document: Document, old: Spec) -> Spec:
                 "cannot change in a resumed sweep, as its results would not compare. Submit a new "
                 "one. `resume` may change `trial`, `fleet` and `budget`, and add parameter values.",
             )
+    if new.fleet.bucket != old.fleet.bucket:
+        raise document.error(
+            ("fleet", "bucket"), "holds the sweep, and cannot change. Submit anew."
+        )
     for name in new.parameters.keys() - old.parameters.keys():
         hint = suggest(name, old.parameters) if old.parameters else "Submit a new sweep."
         raise document.error(("parameters", name), f"is not a parameter of this sweep. {hint}")

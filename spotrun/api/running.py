@@ -12,26 +12,28 @@ from spotrun import __version__
 from spotrun.api.planning import LIVE_PRICES, Draft
 from spotrun.api.reading import open_ledger, read_sweep
 from spotrun.api.revising import revise
-from spotrun.aws.account import ensure_bucket, ensure_role, find_bucket
 from spotrun.aws.cloud import Cloud
 from spotrun.aws.meanings import as_cloud_errors
-from spotrun.errors import InputError, SpotrunError
+from spotrun.errors import CloudError, InputError, SpotrunError
 from spotrun.ledger import keys
 from spotrun.ledger.index import create_sweep
 from spotrun.ledger.lease import Lease
 from spotrun.ledger.records import Manifest, Stop, dump
 from spotrun.ledger.sweep import Ledger
+from spotrun.preflight.account import Account
+from spotrun.preflight.survey import provide, survey
 from spotrun.report import wording
 from spotrun.report.plan import Plan
 from spotrun.report.summary import summarise
 from spotrun.report.sweep import Sweep
-from spotrun.scheduler.launcher import Launcher, open_sites
+from spotrun.scheduler.access import SshAccess
+from spotrun.scheduler.launcher import Launcher
 from spotrun.scheduler.loop import Mandate, Scheduler
 from spotrun.scheduler.observer import Observer
 from spotrun.scheduler.policy import Limits
 from spotrun.scheduler.supply import Supply, listed_offers
 from spotrun.ship.archives import pack_agent, pack_code
-from spotrun.ship.keys import KeyPair
+from spotrun.ship.keys import own_key
 from spotrun.ship.ssh import Cargo
 
 
@@ -58,17 +60,15 @@ def submit(
     later = len(whole.trials) - len(draft.trials)
     notes = [f"It then pauses, and `resume` runs the other {later:,}."] if later else []
     cloud = Cloud()
-    supply, plan = _agree(cloud, draft, cloud.region, notes, confirm)
+    account, supply, plan = _agree(cloud, draft, cloud.region, notes, confirm)
     with _empty_cargo() as cargo:
         pack_code(draft.selection, cargo.code)
-        bucket = ensure_bucket(cloud, plan.pools[0].region)
-        ensure_role(cloud)
-        sites = open_sites(cloud, supply, bucket)
+        bucket = provide(cloud, account, supply, plan.pools[0].region)
+        access = SshAccess(cloud, supply.sites, cargo.client_key)
         ledger = create_sweep(bucket, _manifest(draft, cloud, first), whole.trials, cargo.code)
         with (lease := Lease(ledger)).held():
-            mandate = Mandate(lease, Launcher(cloud, ledger, supply, sites, cargo), detach)
-            scheduler = Scheduler(cloud, ledger, draft.limits, mandate, on_message)
-            scheduler.run(lambda: on_update(summarise(ledger, ledger.store.now())))
+            mandate = Mandate(lease, Launcher(cloud, ledger, supply, access, cargo), detach)
+            _schedule(cloud, ledger, draft, supply, mandate, on_update, on_message)
     return _conclude(ledger, on_update)
 
 
@@ -106,13 +106,12 @@ def resume(
                     "Live instances hold the rest. To rent more beside them, raise --budget."
                 )
             region = ledger.manifest.default_region or cloud.region
-            supply, _ = _agree(cloud, draft, region, notes, confirm)
-            ensure_role(cloud)
-            sites = open_sites(cloud, supply, ledger.bucket)
+            account, supply, _ = _agree(cloud, draft, region, notes, confirm)
+            provide(cloud, account, supply, ledger.bucket.region)
+            access = SshAccess(cloud, supply.sites, cargo.client_key)
             lease.revise(revision)
-            mandate = Mandate(lease, Launcher(cloud, ledger, supply, sites, cargo), detach)
-            scheduler = Scheduler(cloud, ledger, draft.limits, mandate, on_message)
-            scheduler.run(lambda: on_update(summarise(ledger, ledger.store.now())))
+            mandate = Mandate(lease, Launcher(cloud, ledger, supply, access, cargo), detach)
+            _schedule(cloud, ledger, draft, supply, mandate, on_update, on_message)
         else:
             on_message(f"{ledger.manifest.id} has no trial left to run.")
             Scheduler(cloud, ledger, draft.limits).run()
@@ -140,26 +139,47 @@ def cancel(sweep: str | None = None) -> Sweep:
 
 def _agree(
     cloud: Cloud, draft: Draft, region: str, notes: list[str], confirm: Callable[[Plan], bool]
-) -> tuple[Supply, Plan]:
-    supply = Supply.survey(cloud, draft.source, listed_offers(draft.source, region))
-    bucket = find_bucket(cloud)
-    if bucket and (away := sorted(supply.subnets.keys() - {bucket.region})):
+) -> tuple[Account, Supply, Plan]:
+    listed = listed_offers(draft.source, region)
+    found = survey(cloud, draft.source, listed, len(draft.trials), draft.limits)
+    if not (account := found.account) or not (supply := found.supply):
+        failures = [wording.finding(each) for each in found.checks if each.status == "failed"]
+        raise CloudError(
+            "\n".join([*failures, "Nothing was rented. `spotrun doctor` checks again."])
+        )
+    notes = notes + [wording.finding(each) for each in found.checks if each.status == "warning"]
+    if (bucket := account.bucket) and (away := sorted(supply.sites.keys() - {bucket.region})):
         transfer = (
             f"The bucket is in {bucket.region}. AWS charges about $0.02 a GB for checkpoints and "
             f"outputs sent there from {', '.join(away)}, and the budget does not count that."
         )
         notes = [*notes, transfer]
-    plan = draft.plan(cloud, supply.offers(cloud), supply.disk_gb, LIVE_PRICES, notes)
+    draft = replace(draft, quotas=supply.quotas)
+    plan = draft.plan(cloud, supply.offers, supply.disk_gb, LIVE_PRICES, notes)
     if not confirm(plan):
         raise SpotrunError("Nothing was rented.")
-    return supply, plan
+    return account, supply, plan
+
+
+def _schedule(
+    cloud: Cloud,
+    ledger: Ledger,
+    draft: Draft,
+    supply: Supply,
+    mandate: Mandate,
+    on_update: Callable[[Sweep], None],
+    on_message: Callable[[str], None],
+) -> None:
+    limits = replace(draft.limits, quotas=supply.quotas)
+    scheduler = Scheduler(cloud, ledger, limits, mandate, on_message)
+    scheduler.run(lambda: on_update(summarise(ledger, ledger.store.now())))
 
 
 @contextmanager
 def _empty_cargo() -> Iterator[Cargo]:
     """It has the agent, and a place for the code."""
     with tempfile.TemporaryDirectory(prefix="spotrun-") as folder:
-        cargo = Cargo(Path(folder, "agent.tar.gz"), Path(folder, "code.tar.gz"), KeyPair.generate())
+        cargo = Cargo(Path(folder, "agent.tar.gz"), Path(folder, "code.tar.gz"), own_key())
         pack_agent(cargo.agent)
         yield cargo
 

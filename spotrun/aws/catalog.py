@@ -1,7 +1,7 @@
 """The package's own table of instance types and prices.
 
 The prices are AWS's for Linux, as instances.vantage.sh listed them; spot is the regional
-average. The types are the x86 ones that the Deep Learning AMIs support, and a few with no GPU.
+average. The types are the ones that the Deep Learning AMIs support, and a few with no GPU.
 """
 
 import csv
@@ -11,6 +11,17 @@ from pathlib import Path
 from spotrun.cost.offers import InstanceType, Offer
 
 AS_OF = "May 2026"
+
+_OLD_GPU = "The Deep Learning AMIs' driver cannot run its GPU."
+_FRACTION = "Its fraction of a GPU needs a driver that the Ubuntu Deep Learning AMIs lack."
+_UNSUPPORTED_FAMILIES = {
+    **dict.fromkeys(["p2", "p3", "p3dn", "g3", "g3s", "g4ad"], _OLD_GPU),
+    **dict.fromkeys(["g6f", "gr6f"], _FRACTION),
+}
+
+
+def why_unsupported(instance_type: str) -> str | None:
+    return _UNSUPPORTED_FAMILIES.get(instance_type.partition(".")[0])
 
 
 @cache

@@ -3,30 +3,47 @@
 from __future__ import annotations
 
 import ipaddress
+import json
 import os
+import shlex
+import time
+from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, cast
 from urllib.parse import urlsplit
 
 import boto3
 import botocore.loaders
-import botocore.session
 from botocore.config import Config
 
+from spotrun.aws.credentials import renewing_session
+from spotrun.aws.meanings import clock_error_s
 from spotrun.errors import InputError
 from spotrun.ledger.store import S3_CONFIG
+from spotrun.spec.config import load_config
 
 if TYPE_CHECKING:
     from mypy_boto3_ec2 import EC2Client
     from mypy_boto3_iam import IAMClient
     from mypy_boto3_s3 import S3Client
-    from mypy_boto3_sts import STSClient
+    from mypy_boto3_service_quotas import ServiceQuotasClient
 
 FALLBACK_REGION = "us-east-1"
 
 _MODELS = botocore.loaders.Loader()  # shared, as reading EC2's takes a third of a second
 _USUAL = Config(retries={"mode": "standard", "total_max_attempts": 5}, connect_timeout=10)
 _ONE_TRY = Config(retries={"mode": "standard", "total_max_attempts": 1}, connect_timeout=5)
+# EC2 allows 5 launch calls at once and 2 a second after, to all of an account's programs.
+_LAUNCH_BURST = 4
+_LAUNCH_GAP_S = 0.6
+_CHOSEN_IN_THE_SHELL = ("AWS_PROFILE", "AWS_DEFAULT_PROFILE", "AWS_ACCESS_KEY_ID")
+
+
+@dataclass(frozen=True)
+class Identity:
+    account: str
+    arn: str
+    clock_error_s: float  # how far this machine's clock is ahead of AWS's
 
 
 def is_loopback(host: str) -> bool:
@@ -38,10 +55,15 @@ def is_loopback(host: str) -> bool:
 
 class Cloud:
     def __init__(self) -> None:
-        core = botocore.session.get_session()
-        core.register_component("data_loader", _MODELS)
-        self._session = boto3.Session(botocore_session=core)
-        self._ec2: dict[tuple[str, bool], EC2Client] = {}
+        self.config = load_config()
+        is_chosen = any(os.environ.get(name) for name in _CHOSEN_IN_THE_SHELL)
+        default_profile = None if is_chosen else self.config.profile
+        self.profile = os.environ.get("SPOTRUN_PROFILE") or default_profile
+        self._core = renewing_session(self.profile)
+        self._core.register_component("data_loader", _MODELS)
+        self._session = boto3.Session(botocore_session=self._core)
+        self._clients: dict[tuple[str, str, Config], Any] = {}
+        self._launches_paid_until: dict[str, float] = {}
         # The AWS CLI reads AWS_REGION too, and people expect the two to agree.
         self.configured_region = os.environ.get("AWS_REGION") or self._session.region_name
         self.region: str = self.configured_region or FALLBACK_REGION
@@ -62,18 +84,48 @@ class Cloud:
         return self._session.get_credentials() is not None
 
     @cached_property
+    def identity(self) -> Identity:
+        found = self._client("sts", self.region, _USUAL).get_caller_identity()
+        return Identity(found["Account"], found["Arn"], clock_error_s(found))
+
+    @property
     def account(self) -> str:
-        sts: STSClient = self._session.client("sts", self.region, config=_USUAL)
-        return sts.get_caller_identity()["Account"]
+        return self.identity.account
 
     def ec2(self, region: str, *, retry: bool = True) -> EC2Client:
-        if (region, retry) not in self._ec2:
-            config = _USUAL if retry else _ONE_TRY
-            self._ec2[region, retry] = self._session.client("ec2", region, config=config)
-        return self._ec2[region, retry]
+        return cast("EC2Client", self._client("ec2", region, _USUAL if retry else _ONE_TRY))
 
     def s3(self, region: str) -> S3Client:
-        return self._session.client("s3", region, config=S3_CONFIG)
+        return cast("S3Client", self._client("s3", region, S3_CONFIG))
 
     def iam(self) -> IAMClient:
-        return self._session.client("iam", self.region, config=_USUAL)
+        return cast("IAMClient", self._client("iam", self.region, _USUAL))
+
+    def quotas(self, region: str) -> ServiceQuotasClient:
+        return cast("ServiceQuotasClient", self._client("service-quotas", region, _USUAL))
+
+    def wait_for_turn_to_launch(self, region: str) -> None:
+        now = time.monotonic()
+        until = max(now, self._launches_paid_until.get(region, now)) + _LAUNCH_GAP_S
+        self._launches_paid_until[region] = until
+        time.sleep(max(0, until - now - _LAUNCH_BURST * _LAUNCH_GAP_S))
+
+    def command(self, service: str, call: str, **arguments: object) -> str:
+        """The `aws` command line for a call as boto3 names it, for the user to run."""
+        words = ["aws", service, call.replace("_", "-")]
+        for name, value in (arguments | {"Profile": self.profile}).items():
+            if value is not None:
+                text = value if isinstance(value, str) else json.dumps(value, default=str)
+                words += [f"--{botocore.xform_name(name, '-')}", text]
+        return shlex.join(words)
+
+    def sign_in_command(self) -> str:
+        settings = self._core.get_scoped_config()
+        is_sso = "sso_session" in settings or "sso_start_url" in settings
+        option = f" --profile {shlex.quote(self.profile)}" if self.profile else ""
+        return f"aws {'sso login' if is_sso else 'configure'}{option}"
+
+    def _client(self, service: Any, region: str, config: Config) -> Any:
+        if (key := (service, region, config)) not in self._clients:
+            self._clients[key] = self._session.client(service, region, config=config)
+        return self._clients[key]

@@ -4,13 +4,16 @@ import re
 from dataclasses import dataclass
 
 from spotrun.aws.cloud import Cloud
+from spotrun.aws.meanings import unless
 from spotrun.errors import CloudError
 
 USER = "ubuntu"
 
 _NAMES = {
-    "pytorch": "Deep Learning OSS Nvidia Driver AMI GPU PyTorch * (Ubuntu *) *",
-    "base": "Deep Learning Base OSS Nvidia Driver GPU AMI (Ubuntu *) *",
+    ("pytorch", "x86_64"): "Deep Learning OSS Nvidia Driver AMI GPU PyTorch * (Ubuntu *) *",
+    ("pytorch", "arm64"): "Deep Learning ARM64 AMI OSS Nvidia Driver GPU PyTorch * (Ubuntu *) *",
+    ("base", "x86_64"): "Deep Learning Base OSS Nvidia Driver GPU AMI (Ubuntu *) *",
+    ("base", "arm64"): "Deep Learning ARM64 Base OSS Nvidia Driver GPU AMI (Ubuntu *) *",
 }
 
 
@@ -23,14 +26,17 @@ class Image:
     disks: list[str]
 
 
-def find_image(cloud: Cloud, region: str, wanted: str) -> Image:
+def find_image(cloud: Cloud, region: str, wanted: str, architecture: str = "x86_64") -> Image:
     """`wanted` is `pytorch`, `base` or an AMI id."""
     paginator = cloud.ec2(region).get_paginator("describe_images")
-    if wanted in _NAMES:
-        by_name = [{"Name": "name", "Values": [_NAMES[wanted]]}]
+    if name := _NAMES.get((wanted, architecture)):
+        by_name = [{"Name": "name", "Values": [name]}]
         pages = paginator.paginate(Owners=["amazon"], Filters=by_name)  # type: ignore[arg-type]
     else:
-        pages = paginator.paginate(Filters=[{"Name": "image-id", "Values": [wanted]}])
+        pages = paginator.paginate(ImageIds=[wanted])  # a filter would hide a deprecated one
+    found = []
+    with unless("InvalidAMIID.NotFound", "InvalidAMIID.Malformed", "InvalidAMIID.Unavailable"):
+        found = [image for page in pages for image in page["Images"]]
     images = [
         Image(
             image["ImageId"],
@@ -39,16 +45,16 @@ def find_image(cloud: Cloud, region: str, wanted: str) -> Image:
             disk["Ebs"]["VolumeSize"],
             [each["DeviceName"] for each in image["BlockDeviceMappings"] if "Ebs" in each],
         )
-        for page in pages
-        for image in page["Images"]
-        if image["State"] == "available" and image["Architecture"] == "x86_64"
+        for image in found
+        if image["State"] == "available" and image["Architecture"] == architecture
         for disk in image["BlockDeviceMappings"]
-        if disk["DeviceName"] == image["RootDeviceName"]
+        if disk["DeviceName"] == image.get("RootDeviceName") and "Ebs" in disk
     ]
     if not images:
         raise CloudError(
-            f"{region} has no x86-64 image for `fleet.image: {wanted}`. An AMI id holds for one "
-            "region only. Change `fleet.image` or `fleet.regions`."
+            f"{region} has no {architecture.replace('_', '-')} image for `fleet.image: {wanted}`. "
+            "An AMI id holds for one region only, and an Arm image needs `fleet.gpu: T4G`. Change "
+            "`fleet.image` or `fleet.regions`."
         )
     newest = max(images, key=_newness)
     if len(newest.disks) > 1:

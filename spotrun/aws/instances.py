@@ -1,22 +1,15 @@
-"""Launching, finding and terminating a sweep's instances."""
+"""Finding and terminating a sweep's instances."""
 
 from __future__ import annotations
 
 import re
-import time
 from dataclasses import dataclass
 from datetime import datetime
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
-from botocore.exceptions import ClientError
-
-from spotrun.aws import meanings
-from spotrun.aws.account import ROLE, unless
 from spotrun.aws.cloud import Cloud
-from spotrun.aws.images import Image
-from spotrun.aws.network import Subnet
-from spotrun.ledger.records import RECLAIMED, Launch
-from spotrun.ledger.store import AWS_ERRORS, error_code
+from spotrun.aws.meanings import unless
+from spotrun.ledger.records import RECLAIMED
 
 if TYPE_CHECKING:
     from mypy_boto3_ec2.type_defs import InstanceTypeDef
@@ -26,18 +19,7 @@ SWEEP_TAG = "spotrun:sweep"
 RENTAL_TAG = "spotrun:rental"
 SSH_PORT_TAG = "spotrun:ssh-port"
 
-_REPLAYS = 3
 _ENDING = ("shutting-down", "terminated")
-
-
-@dataclass(frozen=True)
-class Site:
-    """What a launch in one region needs."""
-
-    bucket: str
-    image: Image
-    subnets: dict[str, Subnet]
-    security_group: str
 
 
 @dataclass(frozen=True)
@@ -54,48 +36,25 @@ class Sighting:
     address: str | None
     ssh_port: int
     sweep: str = ""
+    private_address: str | None = None
+    vpc: str = ""
 
-
-class LaunchRefused(Exception):
-    """EC2 certainly made no instance."""
-
-    def __init__(self, kind: meanings.RefusalKind, error: ClientError) -> None:
-        super().__init__(meanings.explain(error))
-        self.kind = kind
-        self.code = error_code(error)
-
-
-def run_instance(
-    cloud: Cloud, sweep: str, launch: Launch, site: Site, user_data: str
-) -> Sighting | None:
-    """Launches one instance. None means that EC2's answer was lost, so there may be one."""
-    request = _request(sweep, launch, site, user_data)
-    # botocore would retry "no capacity", which arrives as HTTP 500.
-    ec2 = cloud.ec2(launch.region, retry=False)
-    for replay in range(_REPLAYS):
-        time.sleep(replay)
-        try:
-            return _sighting(launch.region, ec2.run_instances(**request)["Instances"][0])
-        except AWS_ERRORS as error:
-            if isinstance(error, ClientError) and (kind := meanings.refusal(error)):
-                if replay:
-                    return None  # this refusal says nothing of the earlier, unanswered call
-                raise LaunchRefused(kind, error) from error
-    return None
+    def address_for(self, is_private: bool) -> str | None:
+        return self.private_address if is_private else self.address
 
 
 def sight_instances(cloud: Cloud, sweep: str, regions: set[str]) -> list[Sighting]:
     # By tag, because asking by id fails whole while one new id is still invisible.
-    return sight_tagged(cloud, SWEEP_TAG, sweep, regions)
+    return sight_tagged(cloud, SWEEP_TAG, [sweep], regions)
 
 
-def sight_tagged(cloud: Cloud, tag: str, value: str, regions: set[str]) -> list[Sighting]:
+def sight_tagged(cloud: Cloud, tag: str, values: list[str], regions: set[str]) -> list[Sighting]:
     return [
-        _sighting(region, instance)
+        sighting(region, instance)
         for region in sorted(regions)
         for page in cloud.ec2(region)
         .get_paginator("describe_instances")
-        .paginate(Filters=[{"Name": f"tag:{tag}", "Values": [value]}])
+        .paginate(Filters=[{"Name": f"tag:{tag}", "Values": values}])
         for reservation in page["Reservations"]
         for instance in reservation["Instances"]
     ]
@@ -111,63 +70,7 @@ def terminate_instance(cloud: Cloud, region: str, instance_id: str) -> bool:
     return False
 
 
-def _request(sweep: str, launch: Launch, site: Site, user_data: str) -> dict[str, Any]:
-    tags = {
-        "Name": f"spotrun {launch.rental}",
-        BUCKET_TAG: site.bucket,
-        SWEEP_TAG: sweep,
-        RENTAL_TAG: launch.rental,
-    }
-    request: dict[str, Any] = {
-        "ClientToken": launch.rental,
-        "ImageId": launch.image_id,
-        "InstanceType": launch.instance_type,
-        "MinCount": 1,
-        "MaxCount": 1,
-        "UserData": user_data,
-        "IamInstanceProfile": {"Name": ROLE},
-        "MetadataOptions": {"HttpTokens": "required", "HttpEndpoint": "enabled"},
-        "NetworkInterfaces": [
-            {
-                "DeviceIndex": 0,
-                "SubnetId": site.subnets[launch.zone].id,
-                "Groups": [site.security_group],
-                "AssociatePublicIpAddress": True,
-                "DeleteOnTermination": True,
-            }
-        ],
-        "BlockDeviceMappings": [
-            {
-                "DeviceName": site.image.root_device,
-                "Ebs": {
-                    "VolumeSize": launch.disk_gb,
-                    "VolumeType": "gp3",
-                    "Encrypted": True,
-                    "DeleteOnTermination": True,
-                },
-            }
-        ],
-        "TagSpecifications": [
-            {"ResourceType": kind, "Tags": [{"Key": k, "Value": v} for k, v in tags.items()]}
-            for kind in ("instance", "volume")
-        ],
-    }
-    if launch.market == "spot":
-        # A one-time spot instance cannot stop, so powering off terminates it.
-        request["InstanceMarketOptions"] = {
-            "MarketType": "spot",
-            "SpotOptions": {
-                "MaxPrice": f"{launch.bid_usd_h:.6f}",
-                "SpotInstanceType": "one-time",
-                "InstanceInterruptionBehavior": "terminate",
-            },
-        }
-    else:
-        request["InstanceInitiatedShutdownBehavior"] = "terminate"
-    return request
-
-
-def _sighting(region: str, instance: InstanceTypeDef) -> Sighting:
+def sighting(region: str, instance: InstanceTypeDef) -> Sighting:
     tags = {tag["Key"]: tag["Value"] for tag in instance.get("Tags", [])}
     # Free text, such as "Service initiated (2026-11-11 10:33:45 GMT)", or with no time at all.
     transition = instance.get("StateTransitionReason", "")
@@ -187,4 +90,6 @@ def _sighting(region: str, instance: InstanceTypeDef) -> Sighting:
         address=instance.get("PublicIpAddress"),
         ssh_port=int(tags.get(SSH_PORT_TAG, 22)),
         sweep=tags.get(SWEEP_TAG, ""),
+        private_address=instance.get("PrivateIpAddress"),
+        vpc=instance.get("VpcId", ""),
     )

@@ -1,21 +1,27 @@
 """The volumes and security groups that spotrun made and that nothing uses."""
 
-from spotrun.aws.account import unless
 from spotrun.aws.cloud import Cloud
+from spotrun.aws.firewall import GROUP, GROUP_DESCRIPTION, find_groups
 from spotrun.aws.instances import BUCKET_TAG, SWEEP_TAG
-from spotrun.aws.network import GROUP, GROUP_DESCRIPTION
+from spotrun.aws.meanings import DENIED_CODES, unless
 
 
 def enabled_regions(cloud: Cloud) -> set[str]:
-    return {each["RegionName"] for each in cloud.ec2(cloud.region).describe_regions()["Regions"]}
+    """Without those that an organisation has closed."""
+    regions = set()
+    for each in cloud.ec2(cloud.region).describe_regions()["Regions"]:
+        with unless(*DENIED_CODES):
+            cloud.ec2(each["RegionName"]).describe_instances(MaxResults=5)
+            regions.add(each["RegionName"])
+    return regions
 
 
-def loose_volumes(cloud: Cloud, region: str, bucket: str) -> dict[str, str]:
+def loose_volumes(cloud: Cloud, region: str, buckets: list[str]) -> dict[str, str]:
     """The sweep of each, by id."""
     pages = (
         cloud.ec2(region)
         .get_paginator("describe_volumes")
-        .paginate(Filters=[{"Name": f"tag:{BUCKET_TAG}", "Values": [bucket]}])
+        .paginate(Filters=[{"Name": f"tag:{BUCKET_TAG}", "Values": buckets}])
     )
     return {
         volume["VolumeId"]: {tag["Key"]: tag["Value"] for tag in volume["Tags"]}.get(SWEEP_TAG, "")
@@ -26,15 +32,18 @@ def loose_volumes(cloud: Cloud, region: str, bucket: str) -> dict[str, str]:
 
 
 def unused_groups(cloud: Cloud, region: str) -> list[str]:
-    ec2 = cloud.ec2(region)
-    named = ec2.describe_security_groups(Filters=[{"Name": "group-name", "Values": [GROUP]}])
+    def is_used(group: str) -> bool:
+        pages = (
+            cloud.ec2(region)
+            .get_paginator("describe_network_interfaces")
+            .paginate(Filters=[{"Name": "group-id", "Values": [group]}])
+        )
+        return any(page["NetworkInterfaces"] for page in pages)
+
     return [
         group["GroupId"]
-        for group in named["SecurityGroups"]
-        if group["Description"] == GROUP_DESCRIPTION
-        and not ec2.describe_network_interfaces(
-            Filters=[{"Name": "group-id", "Values": [group["GroupId"]]}]
-        )["NetworkInterfaces"]
+        for group in find_groups(cloud, region, group_name=GROUP)
+        if group["Description"] == GROUP_DESCRIPTION and not is_used(group["GroupId"])
     ]
 
 

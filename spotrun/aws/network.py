@@ -1,108 +1,66 @@
-"""A region's default subnets, and the security group that lets this machine's SSH in."""
+"""A region's subnets, and where their traffic can go."""
 
 from __future__ import annotations
 
-import hashlib
-import ipaddress
-import os
-import socket
-import time
-import urllib.request
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Literal
 
-from spotrun.aws.account import unless
 from spotrun.aws.cloud import Cloud
-from spotrun.errors import CloudError
+from spotrun.aws.meanings import DENIED_CODES, unless
 
 if TYPE_CHECKING:
-    from mypy_boto3_ec2.type_defs import IpPermissionTypeDef, SecurityGroupTypeDef
+    from mypy_boto3_ec2.type_defs import RouteTableTypeDef
 
-GROUP = "spotrun"
-GROUP_DESCRIPTION = "SSH for spotrun"
-_ECHO_URL = "https://checkip.amazonaws.com"
-_PROPAGATION_S = 120
+# Through an internet gateway; through a NAT or transit gateway or the like.
+Route = Literal["public", "private", "none", "unknown"]
 
 
 @dataclass(frozen=True)
 class Subnet:
     id: str
     vpc: str
+    zone: str
     zone_id: str
+    is_default: bool
+    free_addresses: int
+    route: Route
+    route_table: str | None
+    has_endpoint: bool  # such as S3's
 
 
-def default_subnets(cloud: Cloud, region: str) -> dict[str, Subnet]:
-    """By zone name."""
-    pages = (
-        cloud.ec2(region)
-        .get_paginator("describe_subnets")
-        .paginate(Filters=[{"Name": "default-for-az", "Values": ["true"]}])
-    )
-    subnets = {
-        each["AvailabilityZone"]: Subnet(
-            each["SubnetId"], each["VpcId"], each["AvailabilityZoneId"]
-        )
-        for page in pages
-        for each in page["Subnets"]
-    }
-    if not subnets:
-        raise CloudError(
-            f"{region} has no default subnet. Run `aws ec2 create-default-vpc --region {region}`, "
-            "or change `fleet.regions`."
-        )
+def subnets_of(cloud: Cloud, region: str) -> list[Subnet]:
+    ec2 = cloud.ec2(region)
+    tables: dict[str, RouteTableTypeDef] | None = None  # by subnet, and by VPC for the main one
+    with unless(*DENIED_CODES):
+        tables = {
+            (table["VpcId"] if link.get("Main") else link.get("SubnetId", "")): table
+            for page in ec2.get_paginator("describe_route_tables").paginate()
+            for table in page["RouteTables"]
+            for link in table["Associations"]
+        }
+    subnets = []
+    for page in ec2.get_paginator("describe_subnets").paginate():
+        for each in page["Subnets"]:
+            table = tables and (tables.get(each["SubnetId"]) or tables.get(each["VpcId"]))
+            subnets.append(
+                Subnet(
+                    each["SubnetId"],
+                    each["VpcId"],
+                    each["AvailabilityZone"],
+                    each["AvailabilityZoneId"],
+                    each["DefaultForAz"],
+                    each["AvailableIpAddressCount"],
+                    _route(table) if table else "unknown",
+                    table["RouteTableId"] if table else None,
+                    bool(table and any("DestinationPrefixListId" in r for r in table["Routes"])),
+                )
+            )
     return subnets
 
 
-def own_address() -> str:
-    url = os.environ.get("SPOTRUN_IP_ECHO_URL", _ECHO_URL)
-    # Never through a proxy: SSH will not go through it, so its address is the wrong one.
-    opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-    try:
-        with opener.open(url, timeout=10) as reply:
-            return str(ipaddress.IPv4Address(reply.read(64).decode().strip()))
-    except (OSError, ValueError) as error:
-        raise CloudError(
-            f"Cannot learn this machine's public address from {url} ({error}), and SSH is opened "
-            "to that address alone. Check the network, or name another in SPOTRUN_IP_ECHO_URL."
-        ) from error
-
-
-def ensure_ssh_access(cloud: Cloud, region: str, vpc: str, address: str) -> str:
-    """Opens port 22 to `address`, closes it to this machine's earlier ones, and names the group."""
-    ec2 = cloud.ec2(region)
-    owner = f"spotrun {hashlib.sha256(socket.gethostname().encode()).hexdigest()[:12]}"
-    give_up_at = time.monotonic() + _PROPAGATION_S
-    while time.monotonic() < give_up_at:
-        # A new group can be invisible for a while, to any of these calls.
-        with unless("InvalidGroup.NotFound", "InvalidGroup.Duplicate"):
-            group = _find_or_create_group(cloud, region, vpc)
-            ranges = [each for rule in group["IpPermissions"] for each in rule["IpRanges"]]
-            for each in ranges:
-                if each.get("Description") == owner and each["CidrIp"] != f"{address}/32":
-                    with unless("InvalidPermission.NotFound"):
-                        ec2.revoke_security_group_ingress(
-                            GroupId=group["GroupId"], IpPermissions=[_ssh(each["CidrIp"], owner)]
-                        )
-            with unless("InvalidPermission.Duplicate"):
-                ec2.authorize_security_group_ingress(
-                    GroupId=group["GroupId"], IpPermissions=[_ssh(f"{address}/32", owner)]
-                )
-            return group["GroupId"]
-        time.sleep(1)
-    raise CloudError(f"The new security group in {region} has not appeared. Submit again.")
-
-
-def _find_or_create_group(cloud: Cloud, region: str, vpc: str) -> SecurityGroupTypeDef:
-    ec2 = cloud.ec2(region)
-    found = ec2.describe_security_groups(
-        Filters=[{"Name": "group-name", "Values": [GROUP]}, {"Name": "vpc-id", "Values": [vpc]}]
-    )["SecurityGroups"]
-    if found:
-        return found[0]
-    made = ec2.create_security_group(GroupName=GROUP, Description=GROUP_DESCRIPTION, VpcId=vpc)
-    return {"GroupId": made["GroupId"], "IpPermissions": []}
-
-
-def _ssh(cidr: str, owner: str) -> IpPermissionTypeDef:
-    ranges = [{"CidrIp": cidr, "Description": owner}]
-    return {"IpProtocol": "tcp", "FromPort": 22, "ToPort": 22, "IpRanges": ranges}  # type: ignore[typeddict-item]
+def _route(table: RouteTableTypeDef) -> Route:
+    for route in table["Routes"]:
+        # A route to a deleted gateway stays in the table as a black hole.
+        if route.get("DestinationCidrBlock") == "0.0.0.0/0" and route.get("State") != "blackhole":
+            return "public" if route.get("GatewayId", "").startswith("igw-") else "private"
+    return "none"

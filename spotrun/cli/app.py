@@ -10,17 +10,20 @@ from typing import Annotated
 import typer
 
 import spotrun
-from spotrun.cli import output, sandbox
+from spotrun.cli import account, output, sandbox
 from spotrun.cli.options import (
     Csv,
     Detach,
     Json,
+    KeepFailed,
     Overrides,
-    Sandbox,
     SpecPath,
     SweepName,
     TrialId,
     Yes,
+    on_an_account,
+    remember,
+    with_keep_failed,
 )
 from spotrun.errors import InputError, SpotrunError
 
@@ -49,9 +52,10 @@ def _options(
         ),
     ] = False,
     in_sandbox: Annotated[bool, typer.Option("--sandbox", hidden=True)] = False,
+    profile: Annotated[str | None, typer.Option(hidden=True)] = None,
 ) -> None:
-    if in_sandbox:  # before the command's name, where it is as often typed
-        os.environ["SPOTRUN_SANDBOX"] = "1"
+    # Before the command's name, where they are as often typed.
+    remember(sandbox="1" if in_sandbox else None, profile=profile)
 
 
 @app.command()
@@ -64,6 +68,7 @@ def init(
 
 
 @app.command()
+@on_an_account
 def plan(
     spec: SpecPath,
     overrides: Overrides = None,
@@ -71,20 +76,17 @@ def plan(
         bool, typer.Option("--offline", help="Use the built-in price table, not AWS.")
     ] = False,
     as_json: Json = False,
-    in_sandbox: Sandbox = False,
 ) -> None:
     """Show the trials, instances and estimate. Rents nothing."""
-    from spotrun.report.tables import plan_view
-
-    sandbox.enter(in_sandbox)
     planned = spotrun.plan(spec, overrides=overrides or (), offline=offline)
     if as_json:
         output.print_json(planned.to_json())
     else:
-        output.show(plan_view(planned))
+        output.show_plan(planned, output.console())
 
 
 @app.command()
+@on_an_account
 def submit(
     spec: SpecPath,
     overrides: Overrides = None,
@@ -94,18 +96,19 @@ def submit(
         int | None,
         typer.Option(min=1, metavar="N", help="Pause after N trials, and estimate the rest."),
     ] = None,
+    keep_failed: KeepFailed = None,
     as_json: Json = False,
-    in_sandbox: Sandbox = False,
 ) -> None:
     """Run a sweep and report what each experiment cost."""
     from spotrun.cli.live import watch
 
-    sandbox.enter(in_sandbox)
-    run = partial(spotrun.submit, spec, overrides=overrides or (), detach=detach, first=first)
+    overrides = with_keep_failed(overrides, keep_failed)
+    run = partial(spotrun.submit, spec, overrides=overrides, detach=detach, first=first)
     raise typer.Exit(watch(run, "Submitted", ask=not yes, as_json=as_json))
 
 
 @app.command()
+@on_an_account
 def resume(
     sweep: SweepName = None,
     budget: Annotated[
@@ -122,34 +125,32 @@ def resume(
     ] = None,
     yes: Yes = False,
     detach: Detach = False,
+    keep_failed: KeepFailed = None,
     as_json: Json = False,
-    in_sandbox: Sandbox = False,
 ) -> None:
     """Run what a sweep has left unfinished."""
     from spotrun.cli.live import watch
 
-    sandbox.enter(in_sandbox)
     run = partial(
         spotrun.resume,
         sweep,
         budget=budget,
         retry_failed=retry_failed,
-        overrides=overrides or (),
+        overrides=with_keep_failed(overrides, keep_failed),
         detach=detach,
     )
     raise typer.Exit(watch(run, "Resumed", ask=not yes, as_json=as_json))
 
 
 @app.command("list")
+@on_an_account
 def list_sweeps(
     limit: Annotated[int, typer.Option(min=1, help="How many to show.")] = 20,
     as_json: Json = False,
-    in_sandbox: Sandbox = False,
 ) -> None:
     """List the latest sweeps."""
     from spotrun.report.tables import sweeps_table
 
-    sandbox.enter(in_sandbox)
     sweeps = spotrun.list_sweeps(limit=limit)
     if as_json:
         output.print_json([sweep.to_json() for sweep in sweeps])
@@ -158,26 +159,26 @@ def list_sweeps(
 
 
 @app.command()
-def status(sweep: SweepName = None, as_json: Json = False, in_sandbox: Sandbox = False) -> None:
+@on_an_account
+def status(sweep: SweepName = None, as_json: Json = False) -> None:
     """Show a sweep's progress, instances and spend."""
-    sandbox.enter(in_sandbox)
     _show_status(spotrun.status(sweep), as_json)
 
 
 @app.command()
+@on_an_account
 def logs(
     sweep: SweepName = None,
     trial: TrialId = None,
     follow: Annotated[bool, typer.Option("--follow", "-f", help="Keep printing.")] = False,
-    in_sandbox: Sandbox = False,
 ) -> None:
     """Print what setup and the trials printed."""
-    sandbox.enter(in_sandbox)
     for piece in spotrun.logs(sweep, trial=trial, follow=follow):
         print(piece, end="", flush=True)
 
 
 @app.command()
+@on_an_account
 def results(
     sweep: SweepName = None,
     overrides: Annotated[
@@ -188,23 +189,20 @@ def results(
     ] = None,
     as_csv: Csv = False,
     as_json: Json = False,
-    in_sandbox: Sandbox = False,
 ) -> None:
     """Show the leaderboard."""
-    sandbox.enter(in_sandbox)
     _show_trials(spotrun.results(sweep, overrides=overrides or ()), as_csv, as_json, ranking=True)
 
 
 @app.command()
-def cost(
-    sweep: SweepName = None, as_csv: Csv = False, as_json: Json = False, in_sandbox: Sandbox = False
-) -> None:
+@on_an_account
+def cost(sweep: SweepName = None, as_csv: Csv = False, as_json: Json = False) -> None:
     """Show each experiment's cost, beside on-demand's."""
-    sandbox.enter(in_sandbox)
     _show_trials(spotrun.status(sweep), as_csv, as_json, ranking=False)
 
 
 @app.command()
+@on_an_account
 def pull(
     to: Annotated[str, typer.Option(metavar="DIR", help="The folder to write into.")],
     sweep: SweepName = None,
@@ -214,12 +212,10 @@ def pull(
         bool, typer.Option("--checkpoints", help="Also each trial's last checkpoint.")
     ] = False,
     as_json: Json = False,
-    in_sandbox: Sandbox = False,
 ) -> None:
     """Download logs, metrics and outputs."""
     from spotrun.report.wording import counted
 
-    sandbox.enter(in_sandbox)
     folders = spotrun.pull(sweep, to=to, trial=trial, best=best, checkpoints=checkpoints)
     if as_json:
         output.print_json({"folders": [str(folder) for folder in folders]})
@@ -228,25 +224,51 @@ def pull(
 
 
 @app.command()
-def cancel(sweep: SweepName = None, as_json: Json = False, in_sandbox: Sandbox = False) -> None:
+@on_an_account
+def ssh(
+    sweep: SweepName = None,
+    trial: Annotated[
+        str | None, typer.Option(metavar="ID", help="Start in this trial's folder and environment.")
+    ] = None,
+    instance: Annotated[str | None, typer.Option(metavar="ID", help="This instance.")] = None,
+    ports: Annotated[
+        list[str] | None,
+        typer.Option("-L", metavar="[LOCAL:]PORT", help="Tunnel to this port. May be repeated."),
+    ] = None,
+    command: Annotated[
+        str | None, typer.Option("--command", "-c", metavar="LINE", help="Run this, not a shell.")
+    ] = None,
+) -> None:
+    """Open a shell on an instance, or a tunnel to Jupyter or TensorBoard."""
+    from spotrun.api.connecting import ssh as log_in
+
+    say = partial(output.say, stderr=True)
+    raise typer.Exit(log_in(sweep, trial, instance, ports or [], command, say))
+
+
+@app.command()
+@on_an_account
+def cancel(sweep: SweepName = None, as_json: Json = False) -> None:
     """Stop a sweep and end its instances."""
-    sandbox.enter(in_sandbox)
     output.say("Waiting for any running trials to save and their instances to end.", stderr=True)
     _show_status(spotrun.cancel(sweep), as_json)
 
 
 @app.command()
+@on_an_account
 def gc(
     yes: Yes = False,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Only show.")] = False,
     as_json: Json = False,
-    in_sandbox: Sandbox = False,
 ) -> None:
     """Remove instances, volumes and security groups left behind."""
     from spotrun.cli.cleaning import clean
 
-    sandbox.enter(in_sandbox)
     clean(ask=not yes, dry_run=dry_run, as_json=as_json)
+
+
+app.command()(on_an_account(account.doctor))
+app.command()(account.policy)
 
 
 @app.command()

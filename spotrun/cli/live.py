@@ -10,7 +10,7 @@ from rich.progress_bar import ProgressBar
 from spotrun.cli import output
 from spotrun.report import tables, wording
 from spotrun.report.plan import Plan
-from spotrun.report.sweep import Sweep, Trial
+from spotrun.report.sweep import Instance, Sweep, Trial
 
 _LEADERS_SHOWN = 15
 
@@ -50,7 +50,8 @@ class LiveView:
         self._live.stop()
 
     def confirm(self, plan: Plan) -> bool:
-        output.show(tables.plan_view(plan), "", on=self._console)
+        output.show_plan(plan, self._console)
+        self.say("")
         if plan.simulated:
             self.say("This is the sandbox: trials run on this machine, and costs are simulated.")
         elif self._ask:
@@ -73,7 +74,11 @@ class LiveView:
         for instance in sweep.instances:
             state = tables.instance_state(instance)
             was_reclaimed = instance.reclaimed and instance.ended_at
-            if self._changed(instance.id, state) and (was_reclaimed or not self._redraws):
+            if not self._changed(instance.id, state):
+                continue
+            if instance.state == "kept":
+                self._announce_kept(sweep, instance)
+            elif was_reclaimed or not self._redraws:
                 self.say(f"{instance.id} ({instance.instance_type}, {instance.zone}): {state}")
         ended = [t for t in sweep.trials if t.state in ("succeeded", "failed")]
         news = [trial for trial in ended if self._changed(trial.id, trial.state)]
@@ -88,7 +93,7 @@ class LiveView:
             self.say(f"{wording.progress(sweep)}; {wording.spend(sweep)}")
 
     def conclude(self, sweep: Sweep) -> None:
-        flags = " --sandbox" * sweep.simulated
+        flags = wording.account_flags(sweep)
         if sweep.state == "running":
             self.say(
                 "Detached. The instances work through the queue and end themselves. Nothing "
@@ -107,6 +112,16 @@ class LiveView:
     def _changed(self, name: str, state: str) -> bool:
         previous, self._states[name] = self._states.get(name), state
         return previous != state
+
+    def _announce_kept(self, sweep: Sweep, instance: Instance) -> None:
+        failed = [t for t in sweep.trials if t.state == "failed"]
+        here = [t for t in failed if t.attempts[-1].instance == instance.id]
+        latest = max(here, key=lambda trial: trial.attempts[-1].started_at, default=None)
+        place = f"--trial {latest.id}" if latest else f"--instance {instance.id}"
+        self.say(
+            f"{instance.id} is kept after a failure, and billed. Ctrl-C ends it. To log in:\n"
+            f"  spotrun ssh {sweep.id} {place}{wording.account_flags(sweep)}"
+        )
 
     def _announce(self, sweep: Sweep, trial: Trial) -> None:
         last, params = trial.attempts[-1], wording.params(trial.params)

@@ -14,6 +14,8 @@ if TYPE_CHECKING:
     from rich.console import Console, RenderableType
     from typing_extensions import Buffer
 
+    from spotrun.report.plan import Plan
+
 _UNWRAPPED = 10_000
 
 
@@ -55,6 +57,15 @@ def show(*parts: RenderableType, on: Console | None = None) -> None:
             screen.print(part)
     # Tables are padded to their full width, which shows in logs and in copied text.
     print(re.sub(r" +\n", "\n", captured.get()), end="", file=screen.file, flush=True)
+
+
+def show_plan(plan: Plan, screen: Console) -> None:
+    from spotrun.report.tables import plan_view, text
+
+    show(plan_view(plan), on=screen)
+    for note in plan.notes:
+        # Left to the terminal to wrap, so that a command in it can be copied.
+        screen.print(text(f"Note: {note}", "yellow"), soft_wrap=True)
 
 
 def agrees(screen: Console, question: str, action: str) -> bool:

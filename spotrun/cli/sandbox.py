@@ -2,6 +2,7 @@
 
 import os
 import shlex
+from dataclasses import asdict
 from typing import Annotated
 
 import typer
@@ -22,14 +23,22 @@ def enter(wanted: bool) -> None:
 
 
 @app.command()
-def env() -> None:
+def env(
+    new_account: Annotated[
+        bool,
+        typer.Option("--new-account", help="Have no GPU quota, and answer late and in pages."),
+    ] = False,
+) -> None:
     """Start it, and print exports that point a shell at it.
 
     Run: eval "$(spotrun sandbox env)"
     """
     from spotrun.sandbox import control
+    from spotrun.sandbox.conditions import NEW_ACCOUNT
 
     variables = control.start(stay=True)
+    if new_account:
+        control.set_conditions(**asdict(NEW_ACCOUNT))
     if conflicting := control.conflicting_variables():
         print("unset", *conflicting)
     for name, value in variables.items():

@@ -1,6 +1,7 @@
 """What EC2 has for rent, and at what price."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 PUBLIC_ADDRESS_USD_H = 0.005
 _HOURS_A_MONTH = 730
@@ -17,6 +18,10 @@ class InstanceType:
     gpu: str
     gpu_memory_gb: float
 
+    @property
+    def architecture(self) -> str:
+        return "arm64" if self.name.startswith("g5g.") else "x86_64"
+
 
 @dataclass(frozen=True)
 class Offer:
@@ -27,7 +32,22 @@ class Offer:
     on_demand_usd_h: float
 
 
-def extras_usd_h(region: str, disk_gb: int) -> float:
+class Quota(NamedTuple):
+    """One of an account's limits on running vCPUs."""
+
+    region: str
+    family: str
+    market: str
+
+    @classmethod
+    def of(cls, instance_type: str, region: str, market: str) -> "Quota":
+        return cls(region, {"g": "G and VT", "p": "P"}.get(instance_type[0], "Standard"), market)
+
+    def __str__(self) -> str:
+        return f"{self.market} quota for {self.family} instances in {self.region}"
+
+
+def extras_usd_h(region: str, disk_gb: int, public_address: bool) -> float:
     """An instance's disk and public address."""
     disk = disk_gb * _GP3_USD_GB_MONTH.get(region, _DEAREST_GP3) / _HOURS_A_MONTH
-    return disk + PUBLIC_ADDRESS_USD_H
+    return disk + PUBLIC_ADDRESS_USD_H * public_address

@@ -2,6 +2,7 @@
 
 import re
 import secrets
+from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 
@@ -27,14 +28,18 @@ def create_sweep(
     return Ledger(bucket, manifest.id)
 
 
-def sweep_ids(bucket: Store) -> list[str]:
-    """Newest first."""
-    return [keys.indexed_sweep(entry.key) for entry in bucket.entries(keys.INDEX)][::-1]
+def sweeps_in(buckets: Iterable[Store]) -> dict[str, Store]:
+    """Each sweep's bucket by its id, newest first."""
+    entries = {entry.key: bucket for bucket in buckets for entry in bucket.entries(keys.INDEX)}
+    return {keys.indexed_sweep(key): entries[key] for key in sorted(entries, reverse=True)}
 
 
 def find_sweep(ids: list[str], wanted: str | None) -> str:
     if not ids:
-        raise InputError("This account has no sweeps. Start one with `spotrun submit sweep.yaml`.")
+        raise InputError(
+            "This account has no sweeps. Start one with `spotrun submit sweep.yaml`, or say where "
+            "to look with --profile or --bucket."
+        )
     if wanted is None:
         return ids[0]
     if wanted in ids:

@@ -14,7 +14,7 @@ Metrics = dict[str, Any]
 EndReason = Literal[
     "succeeded", "failed", "timeout", "stalled", "interrupted", "lost", "unresumable"
 ]
-Phase = Literal["setup", "working", "idle", "reclaimed", "done", "crashed"]
+Phase = Literal["setup", "working", "idle", "kept", "reclaimed", "done", "crashed"]
 
 OWN_FAILURES = ("failed", "timeout", "stalled")  # the ends that use a trial's retries
 # EC2's reasons for an instance's end.
@@ -39,6 +39,7 @@ class Job:
     grace_s: float = 30
     checkpoint_every_s: float = 60
     stall_s: float | None = None
+    keep_failed_s: float | None = None
 
 
 @dataclass(frozen=True)
@@ -148,6 +149,8 @@ class Launch:
     reserved_usd: float
     stop_at: float
     host_key: str
+    client_key: str = ""  # the public key that may log in
+    vcpus: int = 0
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import random
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from email.utils import parsedate_to_datetime
 from pathlib import Path
@@ -36,6 +36,12 @@ _DELETE_BATCH = 1000
 
 def error_code(error: ClientError) -> str:
     return error.response.get("Error", {}).get("Code", "")
+
+
+def stamped_at(reply: Mapping[str, Any]) -> float | None:
+    """The time on a reply, in whole seconds."""
+    date = reply.get("ResponseMetadata", {}).get("HTTPHeaders", {}).get("date")
+    return parsedate_to_datetime(date.partition("GMT")[0] + "GMT").timestamp() if date else None
 
 
 @dataclass(frozen=True)
@@ -127,7 +133,7 @@ class Store:
         )
         asked_at = time.time()
         for page in pages:
-            self._check_clock(asked_at, page["ResponseMetadata"]["HTTPHeaders"].get("date"))
+            self._check_clock(asked_at, stamped_at(page))
             for item in page.get("Contents", []):
                 key = item["Key"].removeprefix(self.prefix)
                 yield Entry(key, item["ETag"], item["LastModified"].timestamp())
@@ -159,10 +165,8 @@ class Store:
                 raise
         return None, ""
 
-    def _check_clock(self, asked_at: float, date: str | None) -> None:
-        if not date:
-            return
-        # The header has whole seconds, and was stamped at some point during the request.
-        stamped_at = parsedate_to_datetime(date.partition("GMT")[0] + "GMT").timestamp()
-        agrees = asked_at - 2 <= stamped_at <= time.time() + 2
-        self._clock_error = 0.0 if agrees else stamped_at - time.time()
+    def _check_clock(self, asked_at: float, stamp: float | None) -> None:
+        if stamp:
+            # It was stamped at some point during the request.
+            agrees = asked_at - 2 <= stamp <= time.time() + 2
+            self._clock_error = 0.0 if agrees else stamp - time.time()

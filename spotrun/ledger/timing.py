@@ -3,6 +3,9 @@
 BOOT_S = 180
 """The usual time from a launch to a working agent."""
 
+REPORT_IN_S = 60
+"""A new role can be without its credentials or its permissions for this long."""
+
 HEARTBEAT_S = 30
 """The longest gap between two writes of a live journal."""
 
@@ -23,6 +26,9 @@ SHUTDOWN_S = 60
 
 INVISIBLE_S = 300
 """A new instance can be missing from EC2's list for this long."""
+
+PROPAGATION_S = 180
+"""A new security group or instance profile can be unknown to EC2 for this long."""
 
 REST_S = 180
 """How long a pool that had no instance to give is left alone."""

@@ -39,7 +39,7 @@ class Instance:
     zone: str
     market: str
     state: str
-    """`booting`, `setup`, `working`, `idle`, `ending` or `ended`."""
+    """`booting`, `setup`, `working`, `idle`, `kept`, `ending` or `ended`."""
     launched_at: datetime
     ended_at: datetime | None
     price_usd_h: float

@@ -7,12 +7,14 @@ from rich.table import Column, Table
 from rich.text import Text
 
 from spotrun.report import wording
+from spotrun.report.check import Check
 from spotrun.report.plan import Plan
 from spotrun.report.sweep import Instance, Leftover, Sweep, Trial, ranked
 from spotrun.report.wording import counted, duration, money, printable
 
 _POOLS_SHOWN = 5
 _METRICS_SHOWN = 3
+_STATUS_STYLES = {"ok": "green", "warning": "yellow", "failed": "bold red"}
 
 
 def text(value: object, style: str = "") -> Text:
@@ -50,7 +52,6 @@ def plan_view(plan: Plan) -> RenderableType:
         ),
         "",
         _table(["instance", "where", "GPUs", ">slots", ">spot", ">bid", ">on-demand"], rows),
-        *(text(f"Note: {note}", "yellow") for note in plan.notes),
     )
 
 
@@ -143,6 +144,17 @@ def bill_view(sweep: Sweep) -> RenderableType:
 def leftovers_table(leftovers: list[Leftover]) -> RenderableType:
     rows = [[each.kind, each.id, each.region, each.sweep or "-", each.reason] for each in leftovers]
     return _table(["kind", "id", "region", "sweep", "why"], rows)
+
+
+def checks_view(checks: list[Check]) -> RenderableType:
+    grid = Table.grid(
+        Column(no_wrap=True), Column(no_wrap=True), Column(overflow="fold"), padding=(0, 2)
+    )
+    for check in checks:
+        grid.add_row(
+            text(check.status, _STATUS_STYLES[check.status]), check.name, text(check.detail)
+        )
+    return grid
 
 
 def _way_on(sweep: Sweep) -> dict[str, str]:

@@ -1,9 +1,12 @@
 """Money, time, sizes and users' values, as short text."""
 
 import math
+import os
+import shlex
 from collections import Counter
 from collections.abc import Mapping
 
+from spotrun.report.check import Check
 from spotrun.report.sweep import Sweep, Trial
 
 
@@ -60,8 +63,19 @@ def progress(sweep: Sweep) -> str:
 
 def how_to_resume(sweep: Sweep) -> str:
     any_failed = any(trial.state == "failed" for trial in sweep.trials)
-    flags = " --retry-failed" * any_failed + " --sandbox" * sweep.simulated
-    return f"spotrun resume {sweep.id}{flags}"
+    return f"spotrun resume {sweep.id}{' --retry-failed' * any_failed}{account_flags(sweep)}"
+
+
+def account_flags(sweep: Sweep) -> str:
+    """What another command needs to find the sweep."""
+    profile = os.environ.get("SPOTRUN_PROFILE")
+    return " --sandbox" * sweep.simulated + (
+        f" --profile {shlex.quote(profile)}" if profile else ""
+    )
+
+
+def finding(check: Check) -> str:
+    return check.detail + (f" To fix it:\n  {check.fix}" if check.fix else "")
 
 
 def spend(sweep: Sweep) -> str:

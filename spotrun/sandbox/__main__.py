@@ -14,9 +14,6 @@ def main() -> None:
         fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
     except BlockingIOError:
         return
-    from spotrun.sandbox.images import publish_images
-
-    publish_images(folder)  # moto reads them when it is imported
     from spotrun.sandbox.server import Server
 
     Server(folder).serve()

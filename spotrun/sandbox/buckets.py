@@ -8,15 +8,16 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any
 
-from moto.core.models import DEFAULT_ACCOUNT_ID
 from moto.s3.models import FakeKey, s3_backends
+
+from spotrun.sandbox import backends
 
 _REGION_FILE = "region.txt"
 _LARGE_BYTES = 2**25
 
 
 def keep_on_disk(folder: Path) -> None:
-    backend: Any = s3_backends[DEFAULT_ACCOUNT_ID]["aws"]
+    backend = backends.s3()
     _load(backend, folder)
     create_bucket, delete_bucket = backend.create_bucket, backend.delete_bucket
     put_object, delete_object = backend.put_object, backend.delete_object
@@ -73,7 +74,7 @@ def _load(backend: Any, folder: Path) -> None:
     for description in folder.glob(f"*/{_REGION_FILE}"):
         region, bucket = description.read_text().split("\n")
         backend.create_bucket(bucket, region)
-        s3_backends.bucket_accounts[bucket] = (backend.partition, DEFAULT_ACCOUNT_ID)
+        s3_backends.bucket_accounts[bucket] = (backend.partition, backends.ACCOUNT)
         for file in description.parent.glob("*.object"):
             with file.open("rb") as stream:
                 header = json.loads(stream.readline())

@@ -29,6 +29,7 @@ _CONFLICTING = (
     "AWS_SECURITY_TOKEN",
     "AWS_SESSION_TOKEN",
     "AWS_USE_",
+    "SPOTRUN_PROFILE",
 )
 
 
@@ -91,6 +92,17 @@ def inject(faults: list[dict[str, Any]], defects: list[str]) -> None:
         raise CloudError("The sandbox is not running.")
 
 
+def set_conditions(**conditions: object) -> None:
+    """Takes the fields of `Conditions`. The others return to their defaults."""
+    if not _ask("conditions", conditions):
+        raise CloudError(f"The sandbox did not take those. See {folder() / 'server.log'}.")
+
+
+def authorisations() -> list[tuple[str, str, bool]]:
+    """Since the conditions were set: who needed which IAM action, and whether a policy gave it."""
+    return [tuple(each) for each in (_ask("ping") or {}).get("authorisations", [])]
+
+
 def conflicting_variables() -> list[str]:
     """Those that are set, and would send a client somewhere else or with other credentials."""
     return sorted(name for name in os.environ if name.startswith(_CONFLICTING))
@@ -110,6 +122,8 @@ def _environment(port: int, key: str) -> dict[str, str]:
         "AWS_SHARED_CREDENTIALS_FILE": os.devnull,
         "AWS_EC2_METADATA_DISABLED": "true",
         "SPOTRUN_IP_ECHO_URL": f"{url}{CONTROL_PATH}address",
+        # The user's own names subnets and a bucket that are not in this account.
+        "SPOTRUN_CONFIG": os.environ.get("SPOTRUN_CONFIG") or str(folder() / "config.yaml"),
         "NO_PROXY": no_proxy,
         "no_proxy": no_proxy,
     }

@@ -1,177 +1,267 @@
-"""What EC2 does and moto does not: real prices, bids, tokens, and instances that run."""
+"""The life of an instance, which really runs, and which EC2 tells of with some delay."""
 
 import base64
+import copy
+import math
 import threading
 import time
-import zlib
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
 from datetime import datetime, timezone
 from pathlib import Path
 from typing import Any
 
 from moto.core.responses import ActionResult
-from moto.ec2.exceptions import EC2ClientError
-from moto.ec2.models import elastic_network_interfaces
-from moto.ec2.models.instance_types import INSTANCE_TYPE_OFFERINGS
+from moto.ec2.models.instances import StateReason
 from moto.ec2.responses.instances import InstanceResponse
 from moto.ec2.responses.spot_instances import SpotInstances
 
 from spotrun.aws import catalog
 from spotrun.aws.instances import SSH_PORT_TAG
 from spotrun.ledger.records import RECLAIMED, TERMINATED
+from spotrun.sandbox import backends, images, network, paging
+from spotrun.sandbox.admission import Admission
+from spotrun.sandbox.calls import ROLE_KEY, Call, refuse_if
+from spotrun.sandbox.conditions import Conditions
 from spotrun.sandbox.machine import Machine
+from spotrun.sandbox.market import Market, on_demand_price
 from spotrun.sandbox.meter import Reading
+from spotrun.sandbox.rules import zone_of_launch
 
-_ZONE_SPREAD = 0.05
+_NOTICE_S = 120
+_STATE_CODES = {"pending": 0, "running": 16, "shutting-down": 32, "terminated": 48}
 
 
-def spot_prices(region: str) -> dict[tuple[str, str], float]:
-    """By type and zone: the price table's average, moved a little for each zone."""
-    average = {o.type.name: o.spot_usd_h for o in catalog.offers_by_region().get(region, [])}
-    prices = {}
-    for offering in INSTANCE_TYPE_OFFERINGS["availability-zone"].get(region, []):
-        name, zone = offering["InstanceType"], offering["Location"]
-        if name in average:
-            shift = zlib.crc32(f"{name} {zone}".encode()) / 2**31 - 1
-            prices[name, zone] = round(average[name] * (1 + _ZONE_SPREAD * shift), 4)
-    return prices
+@dataclass
+class _Life:
+    instance: Any  # moto's
+    request: dict[str, str]
+    reading: Reading
+    role: Any
+    launched_at: float
+    machine: Machine | None = None  # None once it has ended
+    end_code: str = ""
 
 
 class Ec2:
     """Replaces some of moto's handlers. They run with `lock` held."""
 
     def __init__(self, folder: Path, url: str, key: str, lock: threading.Lock) -> None:
-        self.meter: dict[str, Reading] = {}
+        self.conditions = Conditions()
+        self.market = Market()
         self.defects: list[str] = []  # of the next instances: "no gpu", "unreachable" or ""
-        self._instances: dict[str, Any] = {}
         self._folder = folder
         self._url = url
         self._key = key
         self._lock = lock
-        self._machines: dict[str, Machine] = {}
-        self._launches: dict[tuple[str, str], ActionResult] = {}
+        self._admission = Admission(self.market)
+        self._lives: dict[str, _Life] = {}
+        self._launches: dict[tuple[str, str], Any] = {}  # reservations, by zone and token
+        self._call: Call | None = None  # the launch that moto is handling
         self._moto_run_instances = InstanceResponse.run_instances
         for owner, name, replacement in [
-            # moto's own are routable addresses of other people's machines.
-            (elastic_network_interfaces, "random_public_ip", lambda: "127.0.0.1"),
             (InstanceResponse, "run_instances", lambda call: self._run_instances(call)),
+            (InstanceResponse, "describe_instances", lambda call: self._describe(call)),
             (InstanceResponse, "terminate_instances", lambda call: self._terminate(call)),
-            (SpotInstances, "describe_spot_price_history", _describe_spot_prices),
+            (SpotInstances, "describe_spot_price_history", lambda call: self._prices(call)),
         ]:
             setattr(owner, name, replacement)
+        network.wire_up()
+        images.publish_images(lambda: self.conditions.image_gb)
+        paging.page_lists(lambda: self.conditions.page_size)
 
     @property
-    def has_machines(self) -> bool:
-        return bool(self._machines)
+    def machines(self) -> list[Machine]:
+        return [life.machine for life in list(self._lives.values()) if life.machine]
+
+    @property
+    def readings(self) -> list[Reading]:
+        return [life.reading for life in self._lives.values()]
+
+    def role_of(self, access_key: str) -> Any:
+        life = self._lives.get(f"i-{access_key.removeprefix(ROLE_KEY).lower()}")
+        return life.role if life else None
+
+    def follow(self, conditions: Conditions) -> None:
+        self.conditions = conditions
+        self.market.follow(conditions)
+        self.reclaim(
+            [name for name, life in self._lives.items() if self._is_outbid(life)], _NOTICE_S
+        )
+
+    def check_owner(self, call: Call) -> None:
+        # A launch runs commands as the sandbox's owner, and loopback is open to other users.
+        is_strangers = call.action == "RunInstances" and call.key != self._key
+        refuse_if(is_strangers, "AuthFailure", "Use the credentials from `spotrun sandbox env`")
+
+    def admit(self, call: Call) -> None:
+        """Comes before moto sees a call."""
+        self._admission.note_creation(call)
+        if call.service != "ec2":
+            return
+        self._advance()
+        self._admission.check_groups_are_known(call, self.conditions)
+        for name in call.values("InstanceId.N"):
+            is_unknown = name in self._lives and not self._is_listed(self._lives[name])
+            refuse_if(is_unknown, "InvalidInstanceID.NotFound", f"'{name}' does not exist")
+        if call.action == "RunInstances":
+            self._admit_launch(call)
 
     def shut_down(self) -> None:
         with self._lock:
-            machines, self._key = list(self._machines.values()), ""
+            machines, self._key = self.machines, ""
         with ThreadPoolExecutor(len(machines) or 1) as pool:
             list(pool.map(Machine.shut_down, machines))
 
     def reclaim(self, instances: list[str], notice_s: float) -> None:
-        def take_back(instance: str) -> None:
+        def take_back(life: _Life) -> None:
             with self._lock:
-                self._end(instance, RECLAIMED, "Service initiated ({})")
+                self._end(life, RECLAIMED, "Service initiated ({})")
 
-        for instance in self._machines.keys() & instances:
-            if notice_s:
-                self._machines[instance].metadata.recommend_rebalance()
-                self._machines[instance].metadata.give_notice(time.time() + notice_s)
-                threading.Timer(notice_s, take_back, [instance]).start()
+        for life in (self._lives[each] for each in self._lives.keys() & instances):
+            if life.machine and notice_s:
+                life.machine.metadata.recommend_rebalance()
+                life.machine.metadata.give_notice(time.time() + notice_s)
+                threading.Timer(notice_s, take_back, [life]).start()
             else:
-                self._end(instance, RECLAIMED, "Service initiated ({})")
+                self._end(life, RECLAIMED, "Service initiated ({})")
 
-    def _end(self, instance_id: str, code: str, transition: str) -> None:
-        if not (machine := self._machines.pop(instance_id, None)):
+    def _admit_launch(self, call: Call) -> None:
+        self._admission.check_request(call, self.conditions)
+        if earlier := self._launches.get(_token(call)):
+            life = self._lives[earlier.instances[0].id]
+            refuse_if(life.request != call.params, "IdempotentParameterMismatch")
+            refuse_if(not life.machine, "IdempotentInstanceTerminated")
+        else:
+            counted = (life.instance for life in self._lives.values())
+            unreleased = [each for each in counted if each.state != "terminated"]
+            self._admission.check_room(call, self.conditions, unreleased)
+        self._call = call
+
+    def _is_outbid(self, life: _Life) -> bool:
+        each, bid = life.instance, life.request.get("InstanceMarketOptions.SpotOptions.MaxPrice")
+        price = self.market.spot_price(each.region_name, each.instance_type, each.placement.zone)
+        return float(bid or math.inf) < price
+
+    def _is_listed(self, life: _Life) -> bool:
+        forgotten_at = (life.reading.ended_at or math.inf) + self.conditions.forgotten_after_s
+        return life.launched_at + self.conditions.visible_after_s <= time.time() < forgotten_at
+
+    def _advance(self) -> None:
+        conditions, now = self.conditions, time.time()
+        for life in self._lives.values():
+            instance, age = life.instance, now - life.launched_at
+            if ended_at := life.reading.ended_at:
+                is_over = now >= ended_at + conditions.terminated_after_s
+                state, code = ("terminated", life.end_code) if is_over else ("shutting-down", "")
+                instance.state_reason = StateReason(code, code)
+            elif instance.state in ("pending", "running"):
+                state = "running" if age >= conditions.running_after_s else "pending"
+                if age >= conditions.address_after_s:
+                    instance.nics[0].check_auto_public_ip()
+            else:
+                continue
+            instance._state.name, instance._state.code = state, _STATE_CODES[state]
+
+    def _end(self, life: _Life, code: str, transition: str) -> None:
+        machine, life.machine = life.machine, None
+        if not machine:
             return
         machine.cut_power()
-        instance, reading = self._instances[instance_id], self.meter[instance_id]
-        reading.ended_at, reading.reclaimed = time.time(), code == RECLAIMED
-        instance.terminate()
-        when = time.strftime("%Y-%m-%d %H:%M:%S GMT", time.gmtime(reading.ended_at))
-        instance._reason = transition.format(when)
-        instance.state_reason.code = instance.state_reason.message = code
+        life.end_code = code
+        life.reading.ended_at, life.reading.reclaimed = time.time(), code == RECLAIMED
+        life.instance.terminate()
+        when = time.strftime("%Y-%m-%d %H:%M:%S GMT", time.gmtime(life.reading.ended_at))
+        life.instance._reason = transition.format(when)
+        self._advance()
 
-    def _run_instances(self, call: Any) -> ActionResult:
-        # A launch runs commands as the sandbox's owner, and loopback is open to other users.
-        if not self._key or f"Credential={self._key}/" not in call.headers.get("Authorization", ""):
-            raise EC2ClientError("AuthFailure", "Use the credentials from `spotrun sandbox env`")
-        subnet = call._get_param("NetworkInterfaces", [{}])[0].get("SubnetId")
-        zone = call.ec2_backend.get_subnet(subnet).availability_zone if subnet else call.region
-        token = (zone, call._get_param("ClientToken"))
-        if token[1] and token in self._launches:
-            return self._launches[token]
-        bid = call._get_param("InstanceMarketOptions.SpotOptions.MaxPrice")
-        price = spot_prices(call.region).get((call._get_param("InstanceType"), zone), 0)
-        if bid and float(bid) < price:
-            raise EC2ClientError("SpotMaxPriceTooLow", f"{bid} is below the price of {price}")
-        launched = self._launches[token] = self._moto_run_instances(call)
-        reservation: Any = launched.result
-        for instance in reservation.instances:
-            self.meter[instance.id] = _start_meter(instance, call, price)
-            self._boot(instance, call)
-        return launched
+    def _run_instances(self, handler: Any) -> ActionResult:
+        call, self._call = self._call, None
+        assert call, "every launch is admitted first"
+        reservation: Any = self._launches.get(_token(call))
+        if not reservation:
+            reservation = self._moto_run_instances(handler).result
+            for instance in reservation.instances:
+                self._boot(instance, call)
+            if call.params.get("ClientToken"):
+                self._launches[_token(call)] = reservation
+        return ActionResult(reservation)
 
-    def _boot(self, instance: Any, call: Any) -> None:
+    def _boot(self, instance: Any, call: Call) -> None:
         def on_power_off() -> None:
             with self._lock:
                 # As EC2 reports it: with no time.
-                self._end(instance.id, "Client.InstanceInitiatedShutdown", "User initiated")
+                self._end(life, "Client.InstanceInitiatedShutdown", "User initiated")
 
-        user_data = base64.b64decode(call._get_param("UserData", "")).decode(errors="replace")
-        has_role = bool(call._get_param("IamInstanceProfile"))
+        def admits_ssh() -> bool:
+            with self._lock:
+                self._advance()
+                is_up = instance.state == "running" and defect != "unreachable"
+                return is_up and network.admits_ssh(instance, self.conditions.address)
+
+        profile = backends.iam().instance_profiles.get(call.params.get("IamInstanceProfile.Name"))
+        role = profile.roles[0] if profile and profile.roles else None
+        life = _Life(instance, call.params, self._start_meter(instance, call), role, time.time())
         defect = self.defects.pop(0) if self.defects else ""
         kind = catalog.instance_types().get(instance.instance_type)
-        gpus = kind.gpus if kind and defect != "no gpu" else 0
-        machine = Machine(
-            self._folder / instance.id, user_data, self._url, has_role, on_power_off, gpus
+        life.machine = Machine(
+            self._folder / instance.id,
+            base64.b64decode(call.params.get("UserData", "")).decode(errors="replace"),
+            self._url,
+            ROLE_KEY + instance.id.removeprefix("i-").upper() if role else None,
+            on_power_off,
+            admits_ssh,
+            kind.gpus if kind and defect != "no gpu" else 0,
         )
-        if defect == "unreachable":
-            machine.unplug_network()
-        self._machines[instance.id], self._instances[instance.id] = machine, instance
-        instance.add_tag(SSH_PORT_TAG, str(machine.ssh_port))
+        self._lives[instance.id] = life
+        instance.nics[0].public_ip = None  # it is never in the launch's reply
+        instance.add_tag(SSH_PORT_TAG, str(life.machine.ssh_port))
 
-    def _terminate(self, call: Any) -> ActionResult:
-        call.error_on_dryrun()
-        ids = call._get_param("InstanceIds", [])
+    def _start_meter(self, instance: Any, call: Call) -> Reading:
+        name, is_spot = instance.instance_type, instance.lifecycle == "spot"
+        spot_usd_h = self.market.spot_price(call.region, name, instance.placement.zone)
+        now = datetime.now(timezone.utc).replace(microsecond=0)
+        instance.launch_time = now.replace(tzinfo=None)  # EC2 gives whole seconds
+        return Reading(
+            instance.id,
+            is_spot,
+            spot_usd_h if is_spot else on_demand_price(call.region, name),
+            sum(map(int, call.values("BlockDeviceMapping.N.Ebs.VolumeSize"))),
+            bool(instance.nics[0].public_ip_auto_assign),
+            now.timestamp(),
+        )
+
+    def _describe(self, handler: Any) -> ActionResult:
+        handler.error_on_dryrun()
+        backend, filters = handler.ec2_backend, handler._filters_from_querystring()
+        if ids := handler._get_param("InstanceIds"):
+            found = backend.get_reservations_by_instance_ids(ids, filters=filters)
+        else:
+            found = backend.describe_instances(filters=filters)
+        hidden = {name for name, life in self._lives.items() if not self._is_listed(life)}
+        listed = [each for each in found if each.instances[0].id not in hidden]
+        return ActionResult({"Reservations": listed})
+
+    def _terminate(self, handler: Any) -> ActionResult:
+        handler.error_on_dryrun()
         changes = []
-        for instance in [call.ec2_backend.get_instance(each) for each in ids]:
-            before = {"Code": instance.state_code, "Name": instance.state}
-            self._end(instance.id, TERMINATED, "User initiated ({})")
-            after = {"Code": instance.state_code, "Name": instance.state}
+        ids = handler._get_param("InstanceIds", [])
+        for instance in [handler.ec2_backend.get_instance(each) for each in ids]:
+            before = copy.copy(instance.instance_state)
+            if life := self._lives.get(instance.id):
+                self._end(life, TERMINATED, "User initiated ({})")
+            after = instance.instance_state
             changes.append(
                 {"InstanceId": instance.id, "PreviousState": before, "CurrentState": after}
             )
         return ActionResult({"TerminatingInstances": changes})
 
-
-def _start_meter(instance: Any, call: Any, spot_usd_h: float) -> Reading:
-    offers = catalog.offers_by_region().get(call.region, [])
-    on_demand = {o.type.name: o.on_demand_usd_h for o in offers}.get(instance.instance_type, 0)
-    is_spot = bool(call._get_param("InstanceMarketOptions"))
-    disks = call._get_param("BlockDeviceMappings", [])
-    disk_gb = sum(int(each.get("Ebs", {}).get("VolumeSize", 0)) for each in disks)
-    now = datetime.now(timezone.utc).replace(microsecond=0)
-    instance.launch_time = now.replace(tzinfo=None)  # EC2 gives whole seconds
-    return Reading(
-        instance.id, is_spot, spot_usd_h if is_spot else on_demand, disk_gb, now.timestamp()
-    )
+    def _prices(self, handler: Any) -> ActionResult:
+        since, types = handler._get_param("StartTime"), handler._get_param("InstanceTypes", [])
+        since_at = since.replace(tzinfo=timezone.utc).timestamp() if since else 0
+        history = self.market.spot_history(handler.region, types, since_at)
+        return ActionResult({"SpotPriceHistory": history})
 
 
-def _describe_spot_prices(call: Any) -> ActionResult:
-    wanted = call._get_param("InstanceTypes", [])
-    midnight = datetime.now(timezone.utc).replace(hour=0, minute=0, second=0, microsecond=0)
-    history = [
-        {
-            "InstanceType": name,
-            "AvailabilityZone": zone,
-            "ProductDescription": "Linux/UNIX",
-            "SpotPrice": f"{price:.6f}",
-            "Timestamp": midnight,
-        }
-        for (name, zone), price in spot_prices(call.region).items()
-        if not wanted or name in wanted
-    ]
-    return ActionResult({"SpotPriceHistory": history, "NextToken": ""})
+def _token(call: Call) -> tuple[str, str]:
+    return zone_of_launch(call) or call.region, call.params.get("ClientToken", "")

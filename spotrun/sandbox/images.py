@@ -1,9 +1,14 @@
 """Images named as AWS names its Deep Learning AMIs; moto's own date from 2017."""
 
 import hashlib
-import json
-import os
-from pathlib import Path
+import re
+from collections.abc import Callable
+from typing import Any
+
+from moto.ec2.models.amis import Ami, AmiBackend
+from werkzeug.wrappers import Response
+
+from spotrun.sandbox.calls import Call, Refusal, json_response
 
 _AMAZON = "898082745236"
 _NAMES = [
@@ -12,23 +17,53 @@ _NAMES = [
     "Deep Learning OSS Nvidia Driver AMI GPU PyTorch 2.14 (Ubuntu 26.04) 20261212",
     "Deep Learning Base OSS Nvidia Driver GPU AMI (Ubuntu 22.04) 20261218",
     "Deep Learning Base OSS Nvidia Driver GPU AMI (Ubuntu 24.04) 20261215",
+    "Deep Learning ARM64 AMI OSS Nvidia Driver GPU PyTorch 2.12 (Ubuntu 24.04) 20261210",
+    "Deep Learning ARM64 Base OSS Nvidia Driver GPU AMI (Ubuntu 24.04) 20261214",
 ]
 
 
-def publish_images(folder: Path) -> None:
-    images = [
-        {
-            "ami_id": f"ami-{hashlib.sha256(name.encode()).hexdigest()[:17]}",
-            "name": name,
-            "owner_id": _AMAZON,
-            "public": True,
-            "architecture": "x86_64",
-            "virtualization_type": "hvm",
-            "root_device_type": "ebs",
-        }
-        for name in _NAMES
-    ]
-    file = folder / "images.json"
-    file.write_text(json.dumps(images))
-    os.environ["MOTO_AMIS_PATH"] = str(file)
-    os.environ["MOTO_ENABLE_AMI_VALIDATION"] = "true"
+def publish_images(root_gb: Callable[[], int]) -> None:
+    def disks(image: Any) -> list[dict[str, Any]]:
+        disk = {"SnapshotId": image.ebs_snapshot.id, "VolumeSize": root_gb(), "VolumeType": "gp3"}
+        return [{"DeviceName": image.root_device_name, "Ebs": disk}]
+
+    AmiBackend._load_amis = _load  # type: ignore[method-assign,assignment]
+    Ami.block_device_mappings = property(disks)  # type: ignore[method-assign,assignment]
+
+
+def answer_parameter(call: Call) -> Response:
+    """SSM's public parameter for the latest image of a line."""
+    path = call.params["Name"]
+    if not (name := {_parameter(each): each for each in _NAMES}.get(path)):
+        raise Refusal("ParameterNotFound")
+    value = _image_id(name, call.region)
+    return json_response({"Parameter": {"Name": path, "Type": "String", "Value": value}})
+
+
+def _load(backend: Any) -> None:
+    for name in _NAMES:
+        image = Ami(
+            backend,
+            _image_id(name, backend.region_name),
+            name=name,
+            owner_id=_AMAZON,
+            owner_alias="amazon",
+            public=True,
+            architecture=_architecture(name),
+            virtualization_type="hvm",
+            root_device_type="ebs",
+        )
+        backend.amis[image.id] = image
+
+
+def _image_id(name: str, region: str) -> str:
+    return f"ami-{hashlib.sha256(f'{name} {region}'.encode()).hexdigest()[:17]}"
+
+
+def _architecture(name: str) -> str:
+    return "arm64" if "ARM64" in name else "x86_64"
+
+
+def _parameter(name: str) -> str:
+    words = [w for w in re.findall(r"[\w.]+", name.lower())[2:-1] if w not in ("ami", "arm64")]
+    return f"/aws/service/deeplearning/ami/{_architecture(name)}/{'-'.join(words)}/latest/ami-id"

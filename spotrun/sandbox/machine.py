@@ -33,9 +33,10 @@ class Machine:
         root: Path,
         user_data: str,
         endpoint: str,
-        has_role: bool,
+        access_key: str | None,
         on_power_off: Callable[[], None],
-        gpus: int = 0,
+        admits_ssh: Callable[[], bool],
+        gpus: int,
     ) -> None:
         self._root = root
         self._home = root / "home" / USER
@@ -44,8 +45,8 @@ class Machine:
         self._off = threading.Event()
         self._power = threading.Lock()
         self._marker = f"SPOTRUN_SANDBOX_INSTANCE={root.name}"
-        self._last_session: int | None = None
-        self.metadata = MetadataService(has_role)
+        self._sessions: list[int] = []
+        self.metadata = MetadataService(access_key)
         venv = layered_venv(root / "venv")
         self._env = {
             "HOME": str(self._home),
@@ -57,6 +58,7 @@ class Machine:
             "AWS_ENDPOINT_URL": endpoint,
             "AWS_EC2_METADATA_SERVICE_ENDPOINT": self.metadata.url,
             "SPOTRUN_SANDBOX_INSTANCE": root.name,
+            "SPOTRUN_IMAGE_ROOT": str(root),
             "SPOTRUN_NVIDIA_SMI": str(root / "nvidia-smi"),
         }
         listing = "".join(f"echo 'GPU {number}: simulated'\n" for number in range(gpus))
@@ -64,7 +66,7 @@ class Machine:
         (root / "nvidia-smi").chmod(0o755)
         config = YAML(typ="safe").load(user_data) if user_data.startswith("#cloud-config") else {}
         self._write_files(config or {})
-        self._ssh = SshListener(config or {}, self._execute)
+        self._ssh = SshListener(config or {}, self._execute, admits_ssh)
         self.ssh_port = self._ssh.port
         if (unit := inside(root, _WATCHDOG_UNIT)).exists():
             threading.Thread(target=self._watch, args=[unit.read_text()], daemon=True).start()
@@ -86,15 +88,12 @@ class Machine:
             procfs.send(procfs.family(self._is_mine), signal.SIGSTOP)
             procfs.kill_family(self._is_mine)
             # With no /proc to find them by, the agent is asked to end its trials and itself.
-            if self._last_session and not Path("/proc").is_dir():
+            for session in [] if Path("/proc").is_dir() else self._sessions:
                 with suppress(ProcessLookupError, PermissionError):
-                    os.killpg(self._last_session, signal.SIGTERM)
+                    os.killpg(session, signal.SIGTERM)
             self._ssh.close()
             self.metadata.close()
             shutil.rmtree(self._root, ignore_errors=True)
-
-    def unplug_network(self) -> None:
-        self._ssh.close()
 
     def _is_mine(self, process: procfs.Process) -> bool:
         return process.has_marker(self._marker)
@@ -118,7 +117,7 @@ class Machine:
                 stderr=subprocess.STDOUT,
                 start_new_session=True,
             )
-            self._last_session = process.pid
+            self._sessions.append(process.pid)
             return process
 
     def _watch(self, unit: str) -> None:

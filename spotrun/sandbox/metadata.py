@@ -10,15 +10,14 @@ from wsgiref.types import StartResponse, WSGIEnvironment
 from werkzeug.serving import make_server
 from werkzeug.wrappers import Request, Response
 
-from spotrun.aws.account import ROLE
-
 _CREDENTIALS = "/latest/meta-data/iam/security-credentials/"
+_ROLE = "role"
 _CREDENTIALS_S = 3600
 
 
 class MetadataService:
-    def __init__(self, has_role: bool) -> None:
-        self._has_role = has_role
+    def __init__(self, access_key: str | None) -> None:
+        self._access_key = access_key  # None without a role
         self._tokens: dict[str, float] = {}
         self._notices: dict[str, dict[str, str]] = {}
         self._http = make_server("127.0.0.1", 0, self, threaded=True)
@@ -47,12 +46,12 @@ class MetadataService:
             return Response(token)
         if self._tokens.get(request.headers.get("X-aws-ec2-metadata-token", ""), 0) < time.time():
             return Response(status=401)
-        if self._has_role and request.path == _CREDENTIALS:
-            return Response(ROLE)
-        if self._has_role and request.path == _CREDENTIALS + ROLE:
+        if self._access_key and request.path == _CREDENTIALS:
+            return Response(_ROLE)
+        if self._access_key and request.path == _CREDENTIALS + _ROLE:
             credentials = {
                 "Code": "Success",
-                "AccessKeyId": f"ROLE{secrets.token_hex(8).upper()}",
+                "AccessKeyId": self._access_key,
                 "SecretAccessKey": "sandbox",
                 "Token": secrets.token_urlsafe(),
                 "Expiration": _stamp(time.time() + _CREDENTIALS_S),

@@ -16,6 +16,7 @@ class Reading:
     spot: bool
     usd_h: float
     disk_gb: int
+    has_public_address: bool
     started_at: float
     ended_at: float | None = None
     reclaimed: bool = False
@@ -23,7 +24,7 @@ class Reading:
     def to_json(self) -> dict[str, Any]:
         """Each second that is begun is charged."""
         lived_s = math.ceil(self.ended_at or time.time()) - math.floor(self.started_at)
-        usd_h = self.disk_gb * _DISK_USD_GB_H + _ADDRESS_USD_H
+        usd_h = self.disk_gb * _DISK_USD_GB_H + _ADDRESS_USD_H * self.has_public_address
         if not self.reclaimed or lived_s >= 3600:
             usd_h += self.usd_h
         return vars(self) | {"usd": usd_h * max(_MINIMUM_S, lived_s) / 3600}

@@ -23,9 +23,12 @@ from werkzeug.serving import BaseWSGIServer, make_server
 from werkzeug.wrappers import Request, Response
 
 from spotrun.sandbox import buckets
+from spotrun.sandbox.calls import Call, Refusal
+from spotrun.sandbox.conditions import Conditions
 from spotrun.sandbox.control import ADDRESS_FILE, CONTROL_PATH
 from spotrun.sandbox.ec2 import Ec2
 from spotrun.sandbox.faults import Fault
+from spotrun.sandbox.gate import Gate
 
 IDLE_S = 60
 
@@ -51,6 +54,7 @@ class Server:
         shutil.rmtree(folder / "instances", ignore_errors=True)
         url = f"http://127.0.0.1:{self._http.port}"
         self._ec2 = Ec2(folder / "instances", url, self._key, self._lock)
+        self._gate = Gate(self._ec2)
 
     def serve(self) -> None:
         logging.getLogger("werkzeug").setLevel(logging.ERROR)
@@ -62,7 +66,7 @@ class Server:
         # A deleted folder means that nobody can find this process to stop it.
         while not self._stopping and (self._folder / ADDRESS_FILE).exists():
             time.sleep(0.1)
-            if self._stays or self._ec2.has_machines:
+            if self._stays or self._ec2.machines:
                 self._used_at = time.monotonic()
             if time.monotonic() - self._used_at > IDLE_S:
                 break
@@ -83,19 +87,29 @@ class Server:
         else:
             # Read first, so that a slow sender does not hold the lock.
             environ["wsgi.input"] = io.BytesIO(request.get_data())
-            fault = next((each for each in self._faults if each.strikes(request)), None)
-            if fault and fault.status:
-                return fault.error()(environ, start_response)
-            if fault:
-                environ["werkzeug.socket"].shutdown(socket.SHUT_RDWR)
-            with self._lock:
-                return self._moto(environ, start_response)  # type: ignore[no-any-return]
+            return self._call_aws(Call.of(request), environ, start_response)
         return response(environ, start_response)
+
+    def _call_aws(
+        self, call: Call, environ: WSGIEnvironment, start_response: StartResponse
+    ) -> Iterable[bytes]:
+        with self._lock:
+            try:
+                fault = next((each for each in self._faults if each.strikes(call)), None)
+                if fault and fault.code:
+                    raise Refusal(fault.code, fault.message, fault.status)
+                if fault:
+                    with suppress(OSError):
+                        environ["werkzeug.socket"].shutdown(socket.SHUT_RDWR)
+                answerer = self._gate.answer(call) or self._moto
+            except Refusal as refusal:
+                answerer = refusal.response(call.service)
+            return answerer(environ, start_response)
 
     def _control(self, request: Request) -> Response:
         wish = request.path.removeprefix(CONTROL_PATH)
         if wish == "address":
-            return Response(request.remote_addr)
+            return Response(self._ec2.conditions.address)
         if request.headers.get("Authorization") != self._key or self._stopping:
             return Response(status=403)
         self._stays |= wish == "stay"
@@ -107,12 +121,22 @@ class Server:
             elif wish == "inject":
                 self._faults = [Fault(**each) for each in details["faults"]]
                 self._ec2.defects = details["defects"]
-            readings = self._ec2.meter.values() if wish == "meter" else []
-            return Response(json.dumps({"readings": [each.to_json() for each in readings]}))
+            elif wish == "conditions":
+                self._ec2.follow(Conditions(**details))
+                self._gate.authorisations.clear()
+            readings = [each.to_json() for each in self._ec2.readings if wish == "meter"]
+            answer = {"readings": readings, "authorisations": sorted(self._gate.authorisations)}
+            return Response(json.dumps(answer))
 
     def _listen(self, port: int) -> BaseWSGIServer:
+        server = self
+
+        class Handler(MotoRequestHandler):
+            def date_time_string(self, timestamp: float | None = None) -> str:
+                return super().date_time_string(time.time() + server._ec2.conditions.clock_ahead_s)
+
         try:
-            return make_server("127.0.0.1", port, self, True, request_handler=MotoRequestHandler)
+            return make_server("127.0.0.1", port, self, True, request_handler=Handler)
         except SystemExit:  # werkzeug's way of saying that the port is taken
             if not port:
                 raise

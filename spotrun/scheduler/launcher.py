@@ -4,30 +4,31 @@ import secrets
 import threading
 import time
 from collections.abc import Callable
-from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from spotrun.agent.assignment import Assignment
-from spotrun.aws import network
 from spotrun.aws.cloud import Cloud, is_loopback
 from spotrun.aws.images import USER
-from spotrun.aws.instances import LaunchRefused, Sighting, Site, run_instance
+from spotrun.aws.instances import Sighting
+from spotrun.aws.launches import LaunchRefused, Order, Site, run_instance
+from spotrun.aws.market import live_offers
+from spotrun.aws.quotas import request_command
 from spotrun.aws.user_data import user_data
-from spotrun.errors import CloudError
-from spotrun.ledger import keys, timing
+from spotrun.ledger import timing
 from spotrun.ledger.lease import Lease
 from spotrun.ledger.records import Event, Launch, Refused, Started
-from spotrun.ledger.store import Store
 from spotrun.ledger.sweep import Ledger
+from spotrun.scheduler.access import SshAccess
 from spotrun.scheduler.policy import Rent
 from spotrun.scheduler.pools import Pool, make_pools
 from spotrun.scheduler.refusals import Refusal
 from spotrun.scheduler.supply import Supply
 from spotrun.ship.keys import KeyPair
-from spotrun.ship.ssh import Cargo, Host, ShippingFailed, ship
+from spotrun.ship.openssh import Host
+from spotrun.ship.ssh import Cargo, ShippingFailed, ship
 
 _FRESH_S = 120
-_NOT_YET_TRIES = 60  # about three minutes of them
+_LONGEST_STREAK = 10
 
 
 @dataclass
@@ -45,35 +46,19 @@ class _Shipment:
         return just_delivered or bool(self.thread and self.thread.is_alive())
 
 
-def open_sites(cloud: Cloud, supply: Supply, bucket: Store) -> dict[str, Site]:
-    for region in supply.subnets:
-        bucket.write(keys.REGIONS + region, b"")  # so that `gc` knows where to look
-    return _sites(cloud, supply, bucket.bucket)
-
-
-def _sites(cloud: Cloud, supply: Supply, bucket: str) -> dict[str, Site]:
-    address = network.own_address()
-    sites = {}
-    for region, subnets in supply.subnets.items():
-        vpc = next(iter(subnets.values())).vpc
-        group = network.ensure_ssh_access(cloud, region, vpc, address)
-        sites[region] = Site(bucket, supply.images[region], subnets, group)
-    return sites
-
-
 class Launcher:
     def __init__(
-        self, cloud: Cloud, ledger: Ledger, supply: Supply, sites: dict[str, Site], cargo: Cargo
+        self, cloud: Cloud, ledger: Ledger, supply: Supply, access: SshAccess, cargo: Cargo
     ) -> None:
+        self.access = access
         self._cloud = cloud
         self._ledger = ledger
         self._supply = supply
-        self._sites = sites
+        self._fleet = supply.source.spec.fleet
         self._cargo = cargo
         self._simulated = cloud.simulated
         self._shipments: dict[str, _Shipment] = {}
-        self._not_yets = 0
-        self._fresh_at = 0.0
+        self._streaks: dict[str, list[Refusal]] = {}  # a region's latest refusals of one kind
         self._failures: dict[str, str] = {}
         self._read_prices()
 
@@ -86,16 +71,14 @@ class Launcher:
         return self._failures.copy()
 
     def refresh(self) -> None:
-        """Prices move, and so do laptops."""
+        self.access.follow()
         if self._ledger.store.now() - self._fresh_at > _FRESH_S:
-            with suppress(CloudError):  # the address has most likely not changed
-                self._sites = _sites(self._cloud, self._supply, self._ledger.store.bucket)
             self._read_prices()
 
     def launch(self, rent: Rent, lease: Lease, record: Callable[[Event], None]) -> Refusal | None:
         """`record` must put its event in the ledger before it returns."""
         manifest, store = self._ledger.manifest, self._ledger.store
-        site, host_key = self._sites[rent.pool.offer.region], KeyPair.generate()
+        site, host_key = self.access.sites[rent.pool.offer.region], KeyPair.generate()
         launch = self._describe(rent, site, host_key)
         is_wanted = False
         try:
@@ -124,27 +107,28 @@ class Launcher:
         script = user_data(
             host_key.private, host_key.public, self._cargo.client_key.public, rent.stop_at
         )
+        bid = launch.bid_usd_h if launch.market == "spot" else None
+        order = Order(launch.rental, rent.pool.offer.type, launch.zone, bid, launch.disk_gb)
         try:
-            seen = run_instance(self._cloud, manifest.id, launch, site, script)
+            seen = run_instance(self._cloud, manifest.id, order, site, script)
         except LaunchRefused as refused:
             del self._shipments[launch.rental]
             record(Refused(launch.rental, refused.code))
-            if refused.code == "InvalidGroup.NotFound":
-                self._fresh_at = 0.0  # it may have been deleted, and a refresh makes it again
-            self._not_yets += refused.kind == "not yet"
-            kind = "fatal" if self._not_yets > _NOT_YET_TRIES else refused.kind
-            return Refusal(rent.pool, store.now(), kind, str(refused))
-        self._not_yets = 0
+            return self._refusal(rent.pool, refused)
+        self._streaks.pop(site.region, None)
         if not seen:
-            return Refusal(rent.pool, store.now(), "capacity", "EC2 did not answer the launch.")
+            return Refusal(rent.pool, store.now(), "unanswered", "")
         record(Started(launch.rental, seen.id, seen.launched_at))
         return None
 
     def ship_to(self, seen: Sighting) -> None:
         """Starts shipping in the background, once the instance has an address."""
-        shipment = self._shipments.get(seen.rental)
-        if shipment and not shipment.thread and seen.address and not seen.gone:
-            host = Host(seen.address, seen.ssh_port, USER, shipment.host_key)
+        shipment, address = (
+            self._shipments.get(seen.rental),
+            seen.address_for(self._fleet.is_private),
+        )
+        if shipment and not shipment.thread and address and not seen.gone:
+            host = Host(address, seen.ssh_port, USER, shipment.host_key, self._fleet.jump_host)
             shipment.thread = threading.Thread(
                 target=self._ship, args=[host, shipment], daemon=True
             )
@@ -165,9 +149,28 @@ class Launcher:
             if not shipment.abandoned.is_set():
                 self._failures[shipment.assignment.rental] = str(error)
 
+    def _refusal(self, pool: Pool, refused: LaunchRefused) -> Refusal:
+        now, message = self._ledger.store.now(), str(refused)
+        if refused.kind == "price":
+            self._fresh_at = 0.0
+        elif refused.kind == "quota":
+            wanted = self._fleet.max_instances * pool.offer.type.vcpus
+            wanted += self._supply.quotas.get(pool.quota, 0)
+            command = request_command(self._cloud, pool.quota, wanted)
+            message += f" To raise the {pool.quota} in Service Quotas: {command}"
+        earlier = [r for r in self._streaks.get(pool.offer.region, []) if r.kind == refused.kind]
+        refusal = Refusal(pool, now, refused.kind, message, len(earlier))
+        self._streaks[pool.offer.region] = [*earlier, refusal][:_LONGEST_STREAK]
+        if refused.kind == "not yet" and earlier and now - earlier[0].at > timing.PROPAGATION_S:
+            return replace(refusal, kind="region")
+        return refusal
+
     def _read_prices(self) -> None:
-        spec, offers = self._supply.source.spec, self._supply.offers(self._cloud)
-        self.pools: list[Pool] = make_pools(offers, spec.trial, spec.fleet, self._supply.disk_gb)
+        supply = self._supply
+        offers = live_offers(self._cloud, supply.offers)
+        offers = [each for each in offers if each.zone in supply.sites[each.region].subnets]
+        needs = supply.source.spec.trial
+        self.pools: list[Pool] = make_pools(offers, needs, self._fleet, supply.disk_gb)
         self._fresh_at = self._ledger.store.now()
 
     def _describe(self, rent: Rent, site: Site, host_key: KeyPair) -> Launch:
@@ -181,7 +184,7 @@ class Launcher:
             zone=offer.zone,
             zone_id=site.subnets[offer.zone].zone_id,
             market=pool.market,
-            image_id=site.image.id,
+            image_id=site.images[offer.type.architecture].id,
             slots=len(pool.slots),
             lane=rent.lane,
             price_usd_h=pool.price_usd_h,
@@ -192,4 +195,6 @@ class Launcher:
             reserved_usd=rent.reserved_usd,
             stop_at=rent.stop_at,
             host_key=host_key.public,
+            client_key=self._cargo.client_key.public,
+            vcpus=offer.type.vcpus,
         )

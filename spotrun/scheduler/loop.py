@@ -156,7 +156,7 @@ class Scheduler:
         }
 
         if any(not each.agent and not each.ended for each in self._history.rentals()):
-            launcher.refresh()  # SSH must follow a laptop that changes networks
+            launcher.access.follow()
 
     def _mention_if_broken(self, rental: Rental) -> None:
         if rental.started and (why := self._observer.broken.get(rental.name)):
@@ -211,6 +211,7 @@ class Scheduler:
             broken=self._observer.broken,
             refusals=self._refusals,
             stop=self._history.stop,
+            interrupted=bool(self._interrupts.count or self._failure),
             hurry=self._interrupts.count > 1,
         )
 
@@ -262,10 +263,9 @@ class Scheduler:
         self._observer.journal.flush()
 
     def _note(self, refusal: Refusal) -> None:
-        topic = f"{refusal.kind} {refusal.pool.name}"
-        if topic not in self._said:
+        if refusal.headline not in self._said:
             self._acted_at = time.monotonic()
-        self._say_once(f"No {refusal.pool.name} for now. {refusal.message}", topic)
+        self._say_once(f"{refusal.headline} {refusal.message}".strip(), refusal.headline)
         self._refusals = [each for each in self._refusals if not each.expired(refusal.at)]
         self._refusals.append(refusal)
 

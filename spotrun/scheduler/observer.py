@@ -4,6 +4,7 @@ import secrets
 
 from spotrun.aws.cloud import Cloud
 from spotrun.aws.instances import Sighting, sight_instances, terminate_instance
+from spotrun.aws.meanings import explain_early_end
 from spotrun.ledger import keys, timing
 from spotrun.ledger.history import Rental
 from spotrun.ledger.journal import Journal
@@ -68,9 +69,7 @@ class Observer:
         slept_through_boot = not watching and not rental.agent
         excused = slept_through_boot or rental.dismissed or reason == sightings.FORGOTTEN
         if rental.name in self.launched and not expected and not excused:
-            why = (
-                f"it ended early ({reason or 'for no stated reason'}); `spotrun logs` may show why"
-            )
+            why = explain_early_end(reason)
             self.broken.setdefault(rental.name, (rental.agent and rental.agent.detail) or why)
 
     def _without_strays(self, seen: list[Sighting]) -> list[Sighting]:

@@ -1,10 +1,12 @@
 """What to rent and what to end, as a pure function of a snapshot and the time."""
 
 import itertools
+import math
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 
+from spotrun.cost.offers import Quota
 from spotrun.ledger import timing
 from spotrun.ledger.history import Rental
 from spotrun.ledger.records import RECLAIMED, Extension, Stop
@@ -25,6 +27,10 @@ class Limits:
     max_instances: int = 0
     duration_s: float = ASSUMED_DURATION_S
     any_pool_will_do: bool = False
+    quotas: Mapping[Quota, int] = field(default_factory=dict)  # vCPUs, where they are known
+
+    def workload(self, trials: int) -> Workload:
+        return Workload(trials, self.duration_s, self.max_instances)
 
 
 @dataclass(frozen=True)
@@ -39,6 +45,7 @@ class Snapshot:
     broken: Mapping[str, str] = field(default_factory=dict)  # what went wrong, by rental
     refusals: Sequence[Refusal] = ()
     stop: Stop | None = None
+    interrupted: bool = False  # the user wants it over with
     hurry: bool = False  # do not wait for trials to save
     detaching: bool = False  # nobody will be there to hand out money later
 
@@ -102,6 +109,19 @@ def can_be_left(snapshot: Snapshot, now: float) -> bool:
     )
 
 
+def acceptable_pools(pools: Sequence[Pool], trials: int, limits: Limits) -> Sequence[Pool]:
+    """Someone who agreed to a plan for T4s should not wake to a budget spent on H100s."""
+    if limits.any_pool_will_do or not pools:
+        return pools
+    cost = limits.workload(trials).cost_usd
+    limit = FALLBACK_LIMIT * min(map(cost, pools))
+    return [pool for pool in pools if cost(pool) <= limit]
+
+
+def fits_quota(pool: Pool, limits: Limits, vcpus_in_use: int = 0) -> bool:
+    return vcpus_in_use + pool.offer.type.vcpus <= limits.quotas.get(pool.quota, math.inf)
+
+
 def _ending(rental: Rental, snapshot: Snapshot, now: float) -> Terminate | None:
     phase, stop = rental.phase, snapshot.stop
     if rental.dismissed:
@@ -117,7 +137,10 @@ def _ending(rental: Rental, snapshot: Snapshot, now: float) -> Terminate | None:
     if phase == "reclaimed" and not snapshot.hurry:
         # Its first hour is free only if EC2 does the terminating.
         return Terminate(rental, "its reclaim never came") if now >= rental.latest_end else None
-    if stop:
+    if phase == "kept":
+        if snapshot.interrupted or (stop and stop.state != "failed"):
+            return Terminate(rental, "the sweep is stopping")
+    elif stop:
         saved_by = stop.at + snapshot.limits.grace_s + timing.SAVE_S
         is_uploading = rental.is_heard(now) and snapshot.running.get(rental.name)
         if phase is None or snapshot.hurry or (now >= saved_by and not is_uploading):
@@ -171,7 +194,7 @@ def _growth(snapshot: Snapshot, now: float) -> list[Action]:
     available = budget.available_usd(limits.budget_usd, snapshot.rentals, now)
     # While others work, another instance is worth booting only if it can finish a trial.
     work_s = timing.SHORTEST_WORK_S if idle else limits.duration_s
-    acceptable = _acceptable(snapshot)
+    acceptable = acceptable_pools(snapshot.pools, snapshot.pending, limits)
     affordable = [
         pool
         for pool in acceptable
@@ -183,23 +206,11 @@ def _growth(snapshot: Snapshot, now: float) -> list[Action]:
     standing = [refusal for refusal in snapshot.refusals if not refusal.expired(now)]
     final = [refusal for refusal in standing if refusal.is_final(snapshot.rentals)]
     if affordable and not _unblocked(affordable, final):
-        telling = max(final, key=lambda refusal: (refusal.kind != "unsupported", refusal.at))
-        return [Fail(telling.message)] * idle
+        telling = [each for each in final if each.kind != "unsupported"] or final[-1:]
+        by_region = {each.pool.offer.region: each.message for each in telling}
+        return [Fail("\n".join(dict.fromkeys(by_region.values())))] * idle
     pools = _steadiest(_unblocked(affordable, standing), snapshot.rentals, now)
     return list(_rents(_choose(pools, snapshot, now), available, snapshot, now))
-
-
-def _workload(trials: int, limits: Limits) -> Workload:
-    return Workload(trials, limits.duration_s, limits.max_instances)
-
-
-def _acceptable(snapshot: Snapshot) -> Sequence[Pool]:
-    """Someone who agreed to a plan for T4s should not wake to a budget spent on H100s."""
-    if snapshot.limits.any_pool_will_do or not snapshot.pools:
-        return snapshot.pools
-    cost = _workload(snapshot.pending, snapshot.limits).cost_usd
-    limit = FALLBACK_LIMIT * min(map(cost, snapshot.pools))
-    return [pool for pool in snapshot.pools if cost(pool) <= limit]
 
 
 def _unblocked(pools: Sequence[Pool], refusals: Sequence[Refusal]) -> list[Pool]:
@@ -232,9 +243,15 @@ def _choose(pools: Sequence[Pool], snapshot: Snapshot, now: float) -> list[Pool]
     )
     room = snapshot.limits.max_instances - len(snapshot.live)
     chosen: list[Pool] = []
-    while pools and uncovered > 0 and len(chosen) < room:
-        chosen.append(_workload(uncovered, snapshot.limits).ranked(pools)[0])
-        uncovered -= len(chosen[-1].slots)
+    vcpus: Counter[Quota] = Counter()
+    for launch in (rental.launch for rental in snapshot.live):
+        vcpus[Quota.of(launch.instance_type, launch.region, launch.market)] += launch.vcpus
+    while uncovered > 0 and len(chosen) < room:
+        if not (pools := [p for p in pools if fits_quota(p, snapshot.limits, vcpus[p.quota])]):
+            break
+        chosen.append(best := snapshot.limits.workload(uncovered).ranked(pools)[0])
+        uncovered -= len(best.slots)
+        vcpus[best.quota] += best.offer.type.vcpus
     return chosen
 
 

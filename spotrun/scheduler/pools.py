@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from spotrun.cost.offers import InstanceType, Offer, extras_usd_h
+from spotrun.cost.offers import InstanceType, Offer, Quota, extras_usd_h
 from spotrun.ledger import timing
 
 if TYPE_CHECKING:
@@ -28,6 +28,7 @@ class Pool:
     slots: list[list[int]]  # the GPUs of each trial that can run at once
     bid_usd_h: float
     disk_gb: int
+    is_private: bool
 
     @property
     def name(self) -> str:
@@ -39,7 +40,11 @@ class Pool:
 
     @property
     def extras_usd_h(self) -> float:
-        return extras_usd_h(self.offer.region, self.disk_gb)
+        return extras_usd_h(self.offer.region, self.disk_gb, public_address=not self.is_private)
+
+    @property
+    def quota(self) -> Quota:
+        return Quota.of(self.offer.type.name, self.offer.region, self.market)
 
 
 @dataclass(frozen=True)
@@ -90,7 +95,12 @@ def make_pools(
     highest = fleet.max_price or math.inf
     pools = (
         Pool(
-            offer, fleet.market, slots(offer.type, needs), min(highest, _bid(offer, fleet)), disk_gb
+            offer,
+            fleet.market,
+            slots(offer.type, needs),
+            min(highest, _bid(offer, fleet)),
+            disk_gb,
+            fleet.is_private,
         )
         for offer in offers
     )

@@ -1,7 +1,12 @@
-"""Throwaway SSH keys, which never touch the disk or the ledger."""
+"""SSH keys: a throwaway one for each instance, and this machine's own. None enters the ledger."""
 
+import hashlib
 import io
+import os
+import tempfile
+from contextlib import suppress
 from dataclasses import dataclass, field
+from pathlib import Path
 
 import paramiko
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
@@ -10,7 +15,11 @@ from cryptography.hazmat.primitives.serialization import (
     NoEncryption,
     PrivateFormat,
     PublicFormat,
+    load_ssh_private_key,
 )
+
+from spotrun import resources
+from spotrun.errors import InputError
 
 
 @dataclass(frozen=True)
@@ -23,9 +32,44 @@ class KeyPair:
     @classmethod
     def generate(cls) -> "KeyPair":
         key = Ed25519PrivateKey.generate()
-        private = key.private_bytes(Encoding.PEM, PrivateFormat.OpenSSH, NoEncryption())
-        public = key.public_key().public_bytes(Encoding.OpenSSH, PublicFormat.OpenSSH)
-        return cls(private.decode(), public.decode())
+        return cls.load(key.private_bytes(Encoding.PEM, PrivateFormat.OpenSSH, NoEncryption()))
+
+    @classmethod
+    def load(cls, private: bytes) -> "KeyPair":
+        public = load_ssh_private_key(private, None).public_key()
+        text = public.public_bytes(Encoding.OpenSSH, PublicFormat.OpenSSH)
+        return cls(private.decode(), text.decode())
+
+    @property
+    def fingerprint(self) -> str:
+        return hashlib.sha256(self.public.encode()).hexdigest()[:12]
 
     def signer(self) -> paramiko.Ed25519Key:
         return paramiko.Ed25519Key.from_private_key(io.StringIO(self.private))
+
+
+def own_key_file() -> Path:
+    return resources.home() / "ssh" / "id_ed25519"
+
+
+def own_key() -> KeyPair:
+    """Made on first use. Where it cannot be kept, sweeps still run, without `spotrun ssh`."""
+    file = own_key_file()
+    try:
+        if not file.exists():
+            _create(file)
+        file.chmod(0o600)  # a restored backup may have lost that
+        return KeyPair.load(file.read_bytes())
+    except OSError:
+        return KeyPair.generate()
+    except (ValueError, TypeError) as error:
+        raise InputError(f"{file} is not spotrun's SSH key. Delete it to get a new one.") from error
+
+
+def _create(file: Path) -> None:
+    file.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+    with tempfile.NamedTemporaryFile(dir=file.parent) as whole:
+        whole.write(KeyPair.generate().private.encode())
+        whole.flush()
+        with suppress(FileExistsError):  # another command was first
+            os.link(whole.name, file)

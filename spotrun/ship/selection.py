@@ -10,6 +10,7 @@ from pathlib import Path
 
 from pathspec import GitIgnoreSpec
 
+from spotrun import resources
 from spotrun.errors import InputError
 
 IGNORE_FILE = ".spotrunignore"
@@ -76,6 +77,10 @@ class _Selector:
         self._asked_for = [line[1:].strip() for line in lines if line.startswith("!")]
         self._left_out: set[str] = set()
         self._venvs: dict[str, bool] = {}
+        # SPOTRUN_HOME may be inside the folder, and its private key must not enter the ledger.
+        home = resources.home().resolve()
+        own = [home / name for name in ("ssh", "sandbox") if home.is_relative_to(root)]
+        self._own_folders = tuple(f"{each.relative_to(root).as_posix()}/" for each in own)
 
     def select(self) -> Selection:
         root = self._root
@@ -128,7 +133,7 @@ class _Selector:
                 yield from self._walk(path, rules)
 
     def _is_wanted(self, path: str) -> bool:
-        if self._own_rules.match_file(path):
+        if self._own_rules.match_file(path) or path.startswith(self._own_folders):
             return False
         folders = [path[: at + 1] for at, letter in enumerate(path) if letter == "/"]
         unwanted = next(filter(self._is_venv, folders), None)

@@ -7,20 +7,22 @@ import socket
 import tarfile
 import threading
 import time
-from contextlib import closing, suppress
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 import paramiko
 
-from spotrun.agent.assignment import ASSIGNMENT_FILE, CODE_FOLDER, LOG_FILE, Assignment
+from spotrun.agent.assignment import ASSIGNMENT_FILE, CODE_FOLDER, LOG_FILE, READY_FILE, Assignment
 from spotrun.ledger.records import dump
 from spotrun.resources import template
 from spotrun.ship.archives import add_bytes
 from spotrun.ship.keys import KeyPair
+from spotrun.ship.openssh import Host, forwarded
 
 _CONNECT_S = 10
-_STALL_S = 120
+_STALL_S = 180
 _BLOCK_BYTES = 2**16
 
 # A booting instance drops connections, and paramiko would print a traceback for each.
@@ -33,14 +35,6 @@ class ShippingFailed(Exception):
 
 class _NotReady(Exception):
     pass
-
-
-@dataclass(frozen=True)
-class Host:
-    address: str
-    port: int
-    user: str
-    public_key: str
 
 
 @dataclass(frozen=True)
@@ -58,7 +52,7 @@ def ship(
     delay = 0.1
     while True:
         try:
-            with closing(_connect(host, cargo.client_key)) as transport:
+            with _connected(host, cargo.client_key) as transport:
                 return _deliver(transport, cargo, assignment)
         except (OSError, EOFError, paramiko.SSHException, _NotReady) as error:
             if time.monotonic() >= give_up_at or abandoned.wait(delay):
@@ -66,25 +60,23 @@ def ship(
         delay = min(delay * 2, 3)
 
 
-def _connect(host: Host, client_key: KeyPair) -> paramiko.Transport:
+@contextmanager
+def _connected(host: Host, client_key: KeyPair) -> Iterator[paramiko.Transport]:
     pinned = paramiko.Ed25519Key(data=base64.b64decode(host.public_key.split()[1]))
-    transport = paramiko.Transport(socket.create_connection((host.address, host.port), _CONNECT_S))
-    try:
+    address = host.address, host.port
+    line = forwarded(host) if host.jump_host else socket.create_connection(address, _CONNECT_S)
+    with line as connection, closing(paramiko.Transport(connection)) as transport:
         # Checks the host's key before it authenticates.
         transport.connect(hostkey=pinned, username=host.user, pkey=client_key.signer())
-    except BaseException:
-        transport.close()
-        raise
-    return transport
+        yield transport
 
 
 def _deliver(transport: paramiko.Transport, cargo: Cargo, assignment: Assignment) -> None:
     # An instance that could not end itself gets no work, and so the scheduler ends it.
     if _finish(_start(transport, 'test -e "$HOME/.spotrun-watchdog"'))[0] != 0:
         raise _NotReady("the instance's watchdog has not started")
-    channel = _start(
-        transport, template("start-agent.sh", code_folder=CODE_FOLDER, log_file=LOG_FILE)
-    )
+    script = template("start-agent.sh", code=CODE_FOLDER, log=LOG_FILE, ready=READY_FILE)
+    channel = _start(transport, script)
     try:
         with (
             channel.makefile("wb") as stream,

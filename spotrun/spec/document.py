@@ -22,7 +22,8 @@ MAX_DEPTH = 30
 _TAG = "tag:yaml.org,2002:"
 _TEXT_KEYS: set[KeyPath] = {
     ("name",), ("workdir",), ("setup",), ("command",), ("program",),
-    ("metric", "name"), ("metric", "pattern"),
+    ("metric", "name"), ("metric", "pattern"), ("profile",),
+    ("fleet", "bucket"), ("fleet", "instance_profile"), ("fleet", "jump_host"),
 }  # fmt: skip
 
 
@@ -64,16 +65,12 @@ def dotted(path: KeyPath) -> str:
     return "".join(f"[{key}]" if isinstance(key, int) else f".{key}" for key in path).lstrip(".")
 
 
-def read_document(file: Path) -> Document:
+def read_document(file: Path) -> Document | None:
+    """None unless the file is empty or a set of keys."""
     document = Document(str(file))
     data = _Parser(str(file), document.places).parse(_read_text(file), ())
-    if not isinstance(data, dict):
-        raise InputError(
-            f"{file}:1: a spec is a set of `key: value` lines, with at least `command`. "
-            "`spotrun init` writes one."
-        )
-    document.data = data
-    return document
+    document.data = {} if data is None else data
+    return document if isinstance(document.data, dict) else None
 
 
 def _read_text(file: Path) -> str:
@@ -96,6 +93,8 @@ def _read_text(file: Path) -> str:
 
 def _split_key(key: str) -> tuple[str, ...]:
     section, _, name = key.partition(".")
+    if key.startswith("fleet.tags."):
+        return tuple(key.split(".", 2))
     if section != "parameters" or not name:
         return tuple(key.split("."))
     # A parameter's name may itself hold dots.
@@ -105,7 +104,7 @@ def _split_key(key: str) -> tuple[str, ...]:
 
 def _is_text(path: KeyPath) -> bool:
     """Whether a scalar here keeps its spelling, so that `1.10` and `false` reach a program."""
-    return path in _TEXT_KEYS or (len(path) == 2 and path[0] in ("env", "command"))
+    return path in _TEXT_KEYS or path[:-1] in (("env",), ("command",), ("fleet", "tags"))
 
 
 class _Parser:

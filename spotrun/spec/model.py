@@ -19,6 +19,7 @@ from spotrun.errors import suggest
 from spotrun.spec import units
 
 DEFAULT_MAX_INSTANCES = 4
+_MOST_TAGS = 45  # EC2 allows 50, and spotrun adds its own
 
 _T = TypeVar("_T")
 
@@ -81,6 +82,29 @@ def _output_pattern(pattern: str) -> str:
     return pattern
 
 
+def _shaped(pattern: str, expected: str) -> AfterValidator:
+    def check(text: str) -> str:
+        if not re.fullmatch(pattern, text, re.ASCII):
+            raise Mistake(f"must be {expected}.")
+        return text
+
+    return AfterValidator(check)
+
+
+def _tag_key(key: str) -> str:
+    if key.lower().startswith(("aws:", "spotrun:")):
+        raise Mistake("is reserved, as it starts with `aws:` or `spotrun:`. Rename it.")
+    if not 0 < len(key) <= 127:
+        raise Mistake("a tag's name has 1 to 127 characters. Rename it.")
+    return key
+
+
+def _tag_value(value: str) -> str:
+    if len(value) > 256:
+        raise Mistake("is longer than EC2's 256 characters. Shorten it.")
+    return value
+
+
 def _as_list(value: object) -> object:
     return [value] if isinstance(value, str) else value
 
@@ -112,6 +136,19 @@ ParameterValues = Annotated[
 ]
 VariableName = Annotated[str, AfterValidator(_variable_name)]
 VariableValue = Annotated[str, _unit("string", "number", "boolean")]
+TagKey = Annotated[str, AfterValidator(_tag_key)]
+TagValue = Annotated[VariableValue, AfterValidator(_tag_value)]
+BucketName = Annotated[
+    str, _shaped(r"[a-z0-9][a-z0-9.-]{1,61}[a-z0-9]", "a bucket's name alone, such as my-lab-runs")
+]
+SubnetId = Annotated[str, _shaped(r"subnet-[0-9a-f]+", "a subnet's id, such as subnet-0abc1234")]
+ProfileName = Annotated[
+    str, _shaped(r"[\w+=,.@-]{1,128}", "an instance profile's name, not its ARN")
+]
+JumpHost = Annotated[
+    str,
+    _shaped(r"(\w[\w.-]*@)?\w[\w.-]*(:\d{1,5})?", "a Host of ~/.ssh/config, or user@host[:port]"),
+]
 
 
 class Section(BaseModel):
@@ -168,6 +205,8 @@ class TrialNeeds(Section):
     """The time between SIGTERM and SIGKILL."""
     checkpoint_every: Seconds = Field(60, json_schema_extra={"default": "1m"})
     """How often a changed checkpoint folder is saved to S3."""
+    keep_failed: Seconds | None = None
+    """Keep a failed trial's folder and instance this long, for `spotrun ssh`. It is billed."""
 
     @field_validator("gpus")
     @classmethod
@@ -200,6 +239,31 @@ class Fleet(Section):
     """The Deep Learning AMI, `pytorch` or `base`, or the id of an Ubuntu AMI."""
     disk: Gigabytes | None = None
     """The root disk. The default is 100GB, or more for a large image."""
+    bucket: BucketName | None = None
+    """The S3 bucket for the code and the results. The default is spotrun-<account id>."""
+    subnets: OneOrMore[SubnetId] = []
+    """Launch only in these. The default is the public subnets of the default VPC."""
+    security_groups: OneOrMore[Text] = []
+    """Names or ids of groups that let your SSH in. spotrun then makes none of its own."""
+    instance_profile: ProfileName | None = None
+    """An instance profile that may use the bucket. spotrun then makes no role of its own."""
+    tags: dict[TagKey, TagValue] = {}
+    """More tags for the instances and their disks."""
+    private_addresses: bool = False
+    """Give instances no public address, and reach them over a VPN or through `jump_host`."""
+    jump_host: JumpHost | None = None
+    """The SSH host through which instances are reached. It implies `private_addresses`."""
+
+    @property
+    def is_private(self) -> bool:
+        return self.private_addresses or bool(self.jump_host)
+
+    @field_validator("tags")
+    @classmethod
+    def _few_enough(cls, tags: dict[str, str]) -> dict[str, str]:
+        if len(tags) > _MOST_TAGS:
+            raise Mistake(f"has more than {_MOST_TAGS} tags. Remove some.")
+        return tags
 
     @field_validator("image")
     @classmethod
@@ -263,6 +327,9 @@ class Spec(Section):
         if "$" in self.env.get("PATH", ""):
             message = 'is not expanded here. Start `command` with `PATH="...:$PATH"`.'
             raise Mistake(message, "env", "PATH")
+        if self.fleet.is_private and not self.fleet.security_groups:
+            message = "private addresses need a group that lets the jump host or the VPN reach "
+            raise Mistake(f"{message}port 22. Name one.", "fleet", "security_groups")
         for index, experiment in enumerate(self.experiments):
             for name in experiment:
                 if name in self.parameters:

@@ -1,0 +1,46 @@
+"""What a sweep needs of an account: `doctor` and `policy`."""
+
+import os
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+from spotrun.api.planning import Draft
+from spotrun.aws import policies
+from spotrun.aws.cloud import Cloud
+from spotrun.aws.meanings import as_cloud_errors
+from spotrun.errors import InputError, suggest
+from spotrun.preflight.survey import survey
+from spotrun.report.check import Check
+from spotrun.scheduler.supply import listed_offers
+from spotrun.search.grid import grid_trials
+from spotrun.ship.selection import Selection
+from spotrun.spec.load import SpecFile, default_spec, load_spec
+
+
+@as_cloud_errors()
+def doctor(
+    spec: str | os.PathLike[str] | None = None, *, overrides: Iterable[str] = ()
+) -> list[Check]:
+    """Checks the account as `submit` would, for a spec or for the defaults. It changes nothing."""
+    source = _source(spec, overrides)
+    draft = Draft(source, grid_trials(source), Selection(source.workdir, {}, [], None, False))
+    trials = len(draft.trials) if spec else source.spec.fleet.max_instances
+    cloud = Cloud()
+    return survey(cloud, source, listed_offers(source, cloud.region), trials, draft.limits).checks
+
+
+def policy(kind: str, spec: Path | None, overrides: Iterable[str]) -> Any:
+    """Without the statements that the spec's own groups make needless."""
+    if kind not in policies.KINDS:
+        raise InputError(f"There is no policy `{kind}`. {suggest(kind, policies.KINDS)}")
+    fleet = _source(spec, overrides).spec.fleet
+    document = policies.policy(kind, bucket=fleet.bucket, role=fleet.instance_profile)
+    if fleet.security_groups:
+        statements = document["Statement"]
+        document["Statement"] = [s for s in statements if not s.get("Sid", "").endswith("OwnGroup")]
+    return document
+
+
+def _source(spec: str | os.PathLike[str] | None, overrides: Iterable[str]) -> SpecFile:
+    return load_spec(Path(spec), overrides) if spec else default_spec(overrides)

@@ -1,0 +1,137 @@
+"""The bucket that holds the ledger: finding it, making it, and keeping it private."""
+
+import os
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from botocore.exceptions import ClientError
+
+from spotrun import resources
+from spotrun.aws.cloud import Cloud
+from spotrun.aws.meanings import DENIED_CODES, unless
+from spotrun.errors import CloudError
+from spotrun.ledger.store import Store, error_code
+
+_BLOCKS = ("BlockPublicAcls", "IgnorePublicAcls", "BlockPublicPolicy", "RestrictPublicBuckets")
+_ENCRYPTED = {"Rules": [{"ApplyServerSideEncryptionByDefault": {"SSEAlgorithm": "AES256"}}]}
+_ABORT = "AbortIncompleteMultipartUpload"
+_ABORT_RULE = {
+    "ID": "abort-abandoned-uploads",
+    "Status": "Enabled",
+    "Filter": {"Prefix": ""},
+    _ABORT: {"DaysAfterInitiation": 1},
+}
+
+Setting = tuple[str, str, Any]  # the call that puts it, its argument's name, and its value
+
+
+class BucketDenied(CloudError):
+    pass
+
+
+def default_bucket(account: str) -> str:
+    return f"spotrun-{account}"
+
+
+def find_bucket(cloud: Cloud, name: str | None = None) -> Store | None:
+    default = default_bucket(cloud.account)
+    name = name or default
+    # Anyone can guess the default name and take it first, and the user's code goes into it.
+    owner: dict[str, Any] = {"ExpectedBucketOwner": cloud.account} if name == default else {}
+    try:
+        found = cloud.s3(cloud.region).head_bucket(Bucket=name, **owner)
+    except ClientError as error:
+        if error_code(error) in ("404", "NoSuchBucket"):
+            return None
+        if error_code(error) not in DENIED_CODES:
+            raise
+        raise BucketDenied(
+            f"The bucket {name} belongs to another account, or these credentials lack "
+            "s3:ListBucket on it. Name another in `fleet.bucket`, or see `spotrun policy`."
+        ) from error
+    region = found["ResponseMetadata"]["HTTPHeaders"].get("x-amz-bucket-region", cloud.region)
+    return Store(cloud.s3(region), name)
+
+
+def known_buckets(cloud: Cloud) -> list[Store]:
+    """`--bucket` alone, or the config's, the default one and those that this machine has used."""
+    configured, default = cloud.config.fleet.bucket, default_bucket(cloud.account)
+    used = sorted(file.name for file in _used_buckets(cloud).glob("*"))
+    others = [] if os.environ.get("SPOTRUN_BUCKET") else [default, *used]
+    names = dict.fromkeys(filter(None, [configured, *others]))
+    found = []
+    for name in names:
+        try:
+            found.append(find_bucket(cloud, name))
+        except BucketDenied:
+            if name == configured or len(names) == 1:
+                raise
+    return list(filter(None, found))
+
+
+def ensure_bucket(cloud: Cloud, region: str, name: str | None = None) -> Store:
+    default = default_bucket(cloud.account)
+    found = find_bucket(cloud, name)
+    bucket = found or _create(cloud, region, name or default)
+    # The settings of a bucket that the user brought are the user's.
+    if not found or bucket.bucket == default:
+        for call, argument, value in missing_settings(cloud, bucket).values():
+            # New buckets are private and encrypted anyway, and organisations often deny this.
+            with unless("OperationAborted", *DENIED_CODES):
+                getattr(cloud.s3(bucket.region), call)(Bucket=bucket.bucket, **{argument: value})
+    if bucket.bucket != default:
+        with suppress(OSError):  # --bucket still finds it
+            _used_buckets(cloud).mkdir(parents=True, exist_ok=True)
+            (_used_buckets(cloud) / bucket.bucket).touch()
+    return bucket
+
+
+def missing_settings(cloud: Cloud, bucket: Store) -> dict[str, Setting]:
+    """By what the bucket does not do. A setting that may not be read is left out."""
+    s3, missing = cloud.s3(bucket.region), dict[str, Setting]()
+    with unless(*DENIED_CODES):
+        blocks: Any = {}
+        with unless("NoSuchPublicAccessBlockConfiguration"):
+            blocks = s3.get_public_access_block(Bucket=bucket.bucket)
+        if not all(map(blocks.get("PublicAccessBlockConfiguration", {}).get, _BLOCKS)):
+            missing["block public access"] = (
+                "put_public_access_block",
+                "PublicAccessBlockConfiguration",
+                dict.fromkeys(_BLOCKS, True),
+            )
+    with unless(*DENIED_CODES):
+        encryption = None
+        with unless("ServerSideEncryptionConfigurationNotFoundError"):
+            encryption = s3.get_bucket_encryption(Bucket=bucket.bucket)
+        if not encryption:
+            missing["encrypt"] = (
+                "put_bucket_encryption",
+                "ServerSideEncryptionConfiguration",
+                _ENCRYPTED,
+            )
+    with unless(*DENIED_CODES):
+        rules: list[Any] = []
+        with unless("NoSuchLifecycleConfiguration"):
+            rules = s3.get_bucket_lifecycle_configuration(Bucket=bucket.bucket)["Rules"]
+        if not any(_ABORT in rule for rule in rules):
+            missing["abort abandoned uploads"] = (
+                "put_bucket_lifecycle_configuration",
+                "LifecycleConfiguration",
+                {"Rules": [*rules, _ABORT_RULE]},  # the call replaces them all
+            )
+    return missing
+
+
+def _create(cloud: Cloud, region: str, name: str) -> Store:
+    s3 = cloud.s3(region)
+    where: Any = {"CreateBucketConfiguration": {"LocationConstraint": region}}
+    with unless("BucketAlreadyOwnedByYou", "OperationAborted"):
+        s3.create_bucket(Bucket=name, **({} if region == "us-east-1" else where))
+    s3.get_waiter("bucket_exists").wait(Bucket=name)
+    # Looked up, as another `submit` may have made it first and elsewhere.
+    return find_bucket(cloud, name) or Store(s3, name)
+
+
+def _used_buckets(cloud: Cloud) -> Path:
+    return resources.home() / "buckets" / cloud.account

@@ -1,0 +1,121 @@
+"""Security groups: spotrun's own, open to the submitter's address alone, and the user's."""
+
+from __future__ import annotations
+
+import http.client
+import ipaddress
+import os
+import re
+import time
+import urllib.request
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+from spotrun.aws.cloud import Cloud
+from spotrun.aws.meanings import unless
+from spotrun.errors import CloudError
+from spotrun.ledger import timing
+
+if TYPE_CHECKING:
+    from mypy_boto3_ec2.type_defs import SecurityGroupTypeDef as Group
+
+GROUP = "spotrun"
+GROUP_DESCRIPTION = "SSH for spotrun"
+_ECHO_URL = "https://checkip.amazonaws.com"
+_RULE = re.compile(r"spotrun (\w+)(?: (\d+))?")  # its machine, and when it was made
+_RULE_LIFE_S = 86400
+
+
+def own_address() -> str:
+    url = os.environ.get("SPOTRUN_IP_ECHO_URL", _ECHO_URL)
+    # Never through a proxy: SSH will not go through it, so its address is the wrong one.
+    opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+    try:
+        with opener.open(url, timeout=10) as reply:
+            return str(ipaddress.IPv4Address(reply.read(64).decode().strip()))
+    except (OSError, ValueError, http.client.HTTPException) as error:
+        raise CloudError(
+            f"Cannot learn this machine's public address from {url} ({error}), and SSH is opened "
+            "to that address alone. Check the network, or name another in SPOTRUN_IP_ECHO_URL."
+        ) from error
+
+
+def find_groups(cloud: Cloud, region: str, **filters: str) -> list[Group]:
+    """Filters are named as EC2's, with `_` for `-`."""
+    pages = (
+        cloud.ec2(region)
+        .get_paginator("describe_security_groups")
+        .paginate(
+            Filters=[{"Name": k.replace("_", "-"), "Values": [v]} for k, v in filters.items()]
+        )
+    )
+    return [group for page in pages for group in page["SecurityGroups"]]
+
+
+def ssh_sources(group: Group) -> list[str]:
+    """The address ranges, groups and prefix lists that may reach port 22."""
+    return [
+        source
+        for rule in group["IpPermissions"]
+        if rule["IpProtocol"] == "-1"
+        or (rule["IpProtocol"] == "tcp" and rule["FromPort"] <= 22 <= rule["ToPort"])
+        for source in [
+            *(each["CidrIp"] for each in rule["IpRanges"]),
+            *(each["GroupId"] for each in rule.get("UserIdGroupPairs", [])),
+            *(each["PrefixListId"] for each in rule.get("PrefixListIds", [])),
+        ]
+    ]
+
+
+def ensure_ssh_access(
+    cloud: Cloud, region: str, vpc: str, address: str, machine: str, tags: Mapping[str, str]
+) -> str:
+    """Opens port 22 to `address`, closes it to this machine's earlier ones, and names the group."""
+    give_up_at = time.monotonic() + timing.PROPAGATION_S
+    while time.monotonic() < give_up_at:
+        # A new group can be invisible for a while, to any of these calls.
+        with unless("InvalidGroup.NotFound", "InvalidGroup.Duplicate"):
+            group = _find_or_create_group(cloud, region, vpc, tags)
+            _admit(cloud, region, group, f"{address}/32", machine)
+            return group["GroupId"]
+        time.sleep(1)
+    raise CloudError(f"The new security group in {region} has not appeared. Submit again.")
+
+
+def tag_specification(resource: str, tags: Mapping[str, str]) -> Any:
+    return {"ResourceType": resource, "Tags": [{"Key": k, "Value": v} for k, v in tags.items()]}
+
+
+def _admit(cloud: Cloud, region: str, group: Group, cidr: str, machine: str) -> None:
+    ec2, now = cloud.ec2(region), int(time.time())
+    for each in (each for rule in group["IpPermissions"] for each in rule["IpRanges"]):
+        made = _RULE.fullmatch(each.get("Description", ""))
+        # A group holds 60 rules. A machine that still needs an old one makes it again.
+        is_stale = made and (made[1] == machine or now - int(made[2] or 0) > _RULE_LIFE_S)
+        if is_stale and each["CidrIp"] != cidr:
+            with unless("InvalidPermission.NotFound"):
+                ec2.revoke_security_group_ingress(
+                    GroupId=group["GroupId"], IpPermissions=[_ssh(each)]
+                )
+    if cidr not in ssh_sources(group):
+        wanted = {"CidrIp": cidr, "Description": f"spotrun {machine} {now}"}
+        with unless("InvalidPermission.Duplicate"):
+            ec2.authorize_security_group_ingress(
+                GroupId=group["GroupId"], IpPermissions=[_ssh(wanted)]
+            )
+
+
+def _find_or_create_group(cloud: Cloud, region: str, vpc: str, tags: Mapping[str, str]) -> Group:
+    if found := find_groups(cloud, region, group_name=GROUP, vpc_id=vpc):
+        return found[0]
+    made = cloud.ec2(region).create_security_group(
+        GroupName=GROUP,
+        Description=GROUP_DESCRIPTION,
+        VpcId=vpc,
+        TagSpecifications=[tag_specification("security-group", tags)],
+    )
+    return {"GroupId": made["GroupId"], "IpPermissions": []}
+
+
+def _ssh(source: Mapping[str, object]) -> Any:
+    return {"IpProtocol": "tcp", "FromPort": 22, "ToPort": 22, "IpRanges": [source]}

@@ -1,0 +1,144 @@
+"""Asking EC2 for one instance."""
+
+import time
+from dataclasses import dataclass
+from typing import Any
+
+from botocore.exceptions import ClientError
+
+from spotrun.aws import meanings
+from spotrun.aws.cloud import Cloud
+from spotrun.aws.firewall import tag_specification
+from spotrun.aws.images import Image
+from spotrun.aws.instances import BUCKET_TAG, RENTAL_TAG, SWEEP_TAG, Sighting, sighting
+from spotrun.aws.network import Subnet
+from spotrun.cost.offers import InstanceType
+from spotrun.ledger.store import AWS_ERRORS, error_code
+
+_REPLAYS = 3
+
+
+@dataclass(frozen=True)
+class Site:
+    """What every launch in one region shares."""
+
+    region: str
+    images: dict[str, Image]  # by architecture
+    subnets: dict[str, Subnet]  # by zone
+    security_groups: list[str]  # empty until spotrun's own is made
+    is_private: bool
+    instance_profile: str | None
+    bucket: str
+    user_tags: dict[str, str]
+
+    @property
+    def vpc(self) -> str:
+        return next(iter(self.subnets.values())).vpc
+
+    @property
+    def tags(self) -> dict[str, str]:
+        return self.user_tags | {BUCKET_TAG: self.bucket}
+
+
+@dataclass(frozen=True)
+class Order:
+    rental: str  # also the client token
+    type: InstanceType
+    zone: str
+    bid_usd_h: float | None  # None for on-demand
+    disk_gb: int
+
+
+class LaunchRefused(Exception):
+    """EC2 certainly made no instance."""
+
+    def __init__(self, kind: meanings.RefusalKind, error: ClientError) -> None:
+        super().__init__(meanings.explain(error))
+        self.kind = kind
+        self.code = error_code(error)
+
+
+def run_instance(
+    cloud: Cloud, sweep: str, order: Order, site: Site, user_data: str
+) -> Sighting | None:
+    """Launches one instance. None means that EC2's answer was lost, so there may be one."""
+    request = _request(sweep, order, site) | {"ClientToken": order.rental, "UserData": user_data}
+    for replay in range(_REPLAYS):
+        time.sleep(replay)
+        try:
+            return sighting(site.region, _send(cloud, site, request)["Instances"][0])
+        except AWS_ERRORS as error:
+            if isinstance(error, ClientError) and (kind := meanings.refusal(error)):
+                if replay:
+                    return None  # this refusal says nothing of the earlier, unanswered call
+                raise LaunchRefused(kind, error) from error
+    return None
+
+
+def rehearse(cloud: Cloud, order: Order, site: Site) -> None:
+    """Raises what EC2 would have against a launch, as far as a dry run shows."""
+    with meanings.unless("DryRunOperation"):
+        _send(cloud, site, _request(order.rental, order, site) | {"DryRun": True})
+
+
+def _send(cloud: Cloud, site: Site, request: dict[str, Any]) -> Any:
+    cloud.wait_for_turn_to_launch(site.region)
+    # botocore would retry "no capacity", which arrives as HTTP 500.
+    return cloud.ec2(site.region, retry=False).run_instances(**request)
+
+
+def _request(sweep: str, order: Order, site: Site) -> dict[str, Any]:
+    image = site.images[order.type.architecture]
+    tags = {
+        "Name": f"spotrun {order.rental}",
+        **site.tags,
+        SWEEP_TAG: sweep,
+        RENTAL_TAG: order.rental,
+    }
+    request: dict[str, Any] = {
+        "ImageId": image.id,
+        "InstanceType": order.type.name,
+        "MinCount": 1,
+        "MaxCount": 1,
+        "MetadataOptions": {
+            "HttpTokens": "required",
+            "HttpEndpoint": "enabled",
+            "InstanceMetadataTags": "disabled",  # or some characters in a tag are refused
+        },
+        "NetworkInterfaces": [
+            {
+                "DeviceIndex": 0,
+                "SubnetId": site.subnets[order.zone].id,
+                "Groups": site.security_groups,
+                "AssociatePublicIpAddress": not site.is_private,
+                "DeleteOnTermination": True,
+            }
+        ],
+        "BlockDeviceMappings": [
+            {
+                "DeviceName": image.root_device,
+                "Ebs": {
+                    "VolumeSize": order.disk_gb,
+                    "VolumeType": "gp3",
+                    "Encrypted": True,
+                    "DeleteOnTermination": True,
+                },
+            }
+        ],
+        "TagSpecifications": [tag_specification(kind, tags) for kind in ("instance", "volume")],
+    }
+    if site.instance_profile:
+        request["IamInstanceProfile"] = {"Name": site.instance_profile}
+    if order.bid_usd_h:
+        # A one-time spot instance cannot stop, so powering off terminates it.
+        request["InstanceMarketOptions"] = {
+            "MarketType": "spot",
+            "SpotOptions": {
+                "MaxPrice": f"{order.bid_usd_h:.6f}",
+                "SpotInstanceType": "one-time",
+                "InstanceInterruptionBehavior": "terminate",
+            },
+        }
+    else:
+        request["InstanceInitiatedShutdownBehavior"] = "terminate"
+    return request

@@ -1,0 +1,73 @@
+"""The IAM policies in templates/, and asking IAM whether someone has what they allow."""
+
+import json
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from spotrun.aws.buckets import default_bucket
+from spotrun.aws.cloud import Cloud
+from spotrun.resources import template
+
+KINDS = ("user", "setup", "instance", "trust")
+
+_ANY_ACCOUNT = "${aws:PrincipalAccount}"  # IAM fills it in, so printing needs no credentials
+
+
+@dataclass(frozen=True)
+class Denial:
+    action: str
+    is_certain: bool
+
+
+def policy(kind: str, *, bucket: str | None = None, role: str | None = None) -> Any:
+    bucket, role = bucket or default_bucket(_ANY_ACCOUNT), role or "spotrun-instance*"
+    return json.loads(template(f"{kind}-policy.json", bucket=bucket, role=role))
+
+
+def simulate(
+    cloud: Cloud, principal: str, statements: Iterable[Any], region: str, tags: Mapping[str, str]
+) -> Iterator[Denial]:
+    """Asks about each statement's actions, on a resource and in a context that it allows."""
+    for statement in statements:
+        context = {
+            "aws:PrincipalAccount": cloud.account,
+            "aws:RequestedRegion": region,
+            **{f"aws:ResourceTag/{key}": value for key, value in tags.items()},
+            **statement.get("Condition", {}).get("StringEquals", {}),
+        }
+        resource = _listed(statement["Resource"])[0]
+        resource = resource.replace(":ec2:*:", f":ec2:{region}:").replace(
+            ":*:", f":{cloud.account}:"
+        )
+        pages = (
+            cloud.iam()
+            .get_paginator("simulate_principal_policy")
+            .paginate(
+                PolicySourceArn=principal,
+                ActionNames=_listed(statement["Action"]),
+                ResourceArns=[resource if resource == "*" else resource.replace("*", "example")],
+                ContextEntries=[
+                    {"ContextKeyName": key, "ContextKeyValues": [value], "ContextKeyType": "string"}
+                    for key, value in context.items()
+                ],
+            )
+        )
+        for result in (each for page in pages for each in page["EvaluationResults"]):
+            if result["EvalDecision"] != "allowed":
+                yield Denial(result["EvalActionName"], _is_certain(result))
+
+
+def _is_certain(result: Any) -> bool:
+    """The simulator cannot follow all conditions, an organisation's rules or a bucket's policy."""
+    organisation = result.get("OrganizationsDecisionDetail", {})
+    resources = result.get("ResourceSpecificResults", [])
+    return (
+        organisation.get("AllowedByOrganizations", True)
+        and not any(each.get("MissingContextValues") for each in [result, *resources])
+        and not result["EvalActionName"].endswith(("Object", "Upload", "ListBucket"))
+    )
+
+
+def _listed(value: str | list[str]) -> list[str]:
+    return [value] if isinstance(value, str) else value

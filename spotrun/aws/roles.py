@@ -1,0 +1,67 @@
+"""The role that lets instances use the bucket, and the one that lets EC2 run spot instances."""
+
+import hashlib
+import json
+
+from spotrun.aws.buckets import default_bucket
+from spotrun.aws.cloud import Cloud
+from spotrun.aws.meanings import DENIED_CODES, unless
+from spotrun.aws.policies import policy
+
+ROLE = "spotrun-instance"
+SPOT_ROLE = "AWSServiceRoleForEC2Spot"
+SPOT_SERVICE = "spot.amazonaws.com"
+
+Step = tuple[str, dict[str, str]]  # an IAM call and its arguments
+
+
+def own_profile(account: str, bucket: str) -> str:
+    """One for each bucket, so that an instance can reach no other. Its role has the same name."""
+    if bucket == default_bucket(account):
+        return ROLE
+    return f"{ROLE}-{hashlib.sha256(bucket.encode()).hexdigest()[:8]}"
+
+
+def role_of_profile(cloud: Cloud, profile: str) -> str | None:
+    """Its ARN, or None if the profile or its role is missing."""
+    with unless("NoSuchEntity"):
+        found = cloud.iam().get_instance_profile(InstanceProfileName=profile)["InstanceProfile"]
+        return next((role["Arn"] for role in found["Roles"]), None)
+    return None
+
+
+def role_arn(cloud: Cloud, name: str) -> str | None:
+    with unless("NoSuchEntity"):
+        return cloud.iam().get_role(RoleName=name)["Role"]["Arn"]
+    return None
+
+
+def step_to_allow(role: str, bucket: str) -> Step:
+    allowed = json.dumps(policy("instance", bucket=bucket))
+    name = f"spotrun-ledger-{bucket}"
+    return "put_role_policy", {"RoleName": role, "PolicyName": name, "PolicyDocument": allowed}
+
+
+def steps_to_create(name: str, bucket: str) -> list[Step]:
+    """The role joins its profile last, which shows that every step was done."""
+    trust = json.dumps(policy("trust"))
+    return [
+        ("create_role", {"RoleName": name, "AssumeRolePolicyDocument": trust}),
+        step_to_allow(name, bucket),
+        ("create_instance_profile", {"InstanceProfileName": name}),
+        ("add_role_to_instance_profile", {"InstanceProfileName": name, "RoleName": name}),
+    ]
+
+
+def create_profile(cloud: Cloud, name: str, bucket: str) -> None:
+    for call, arguments in steps_to_create(name, bucket):
+        # A profile holds one role, so the second try to add it is over a limit.
+        done_before = "LimitExceeded" if call.startswith("add_") else "EntityAlreadyExists"
+        with unless(done_before):
+            getattr(cloud.iam(), call)(**arguments)
+
+
+def create_spot_role(cloud: Cloud) -> None:
+    # InvalidInput says that it exists. After a denial, RunInstances says whether it does.
+    with unless("InvalidInput", *DENIED_CODES):
+        cloud.iam().create_service_linked_role(AWSServiceName=SPOT_SERVICE)

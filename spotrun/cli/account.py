@@ -1,0 +1,51 @@
+"""The commands that prepare an account."""
+
+from typing import Annotated
+
+import typer
+
+import spotrun
+from spotrun.cli import output
+from spotrun.cli.options import Json, OptionalSpec, Overrides, remember
+from spotrun.errors import CloudError
+
+
+def doctor(spec: OptionalSpec = None, overrides: Overrides = None, as_json: Json = False) -> None:
+    """Check the AWS account, and print how to fix it. Changes nothing."""
+    from spotrun.report import tables, wording
+
+    checks = spotrun.doctor(spec, overrides=overrides or ())
+    failures = sum(check.status == "failed" for check in checks)
+    if as_json:
+        output.print_json({"ok": not failures, "checks": [check.to_json() for check in checks]})
+    else:
+        output.show(tables.checks_view(checks))
+        # Outside the table, whose wrapping would break a copied command.
+        for fix, name in {check.fix: check.name for check in checks if check.fix}.items():
+            output.say(f"\nTo fix the {name}:\n  {fix}")
+        verdict = (
+            f"{wording.counted(failures, 'check')} failed." if failures else "Ready to submit."
+        )
+        output.say(f"\n{verdict}")
+    raise typer.Exit(CloudError.exit_status if failures else 0)
+
+
+def policy(
+    kind: Annotated[
+        str,
+        typer.Argument(
+            metavar="[KIND]",
+            help="user (every day; the default), setup (first use), instance, or its trust.",
+        ),
+    ] = "user",
+    spec: OptionalSpec = None,
+    overrides: Overrides = None,
+    bucket: Annotated[str | None, typer.Option(metavar="NAME", help="For this bucket.")] = None,
+    as_json: Annotated[bool, typer.Option("--json", hidden=True)] = True,
+    in_sandbox: Annotated[bool, typer.Option("--sandbox", hidden=True)] = False,
+) -> None:
+    """Print an IAM policy with the least that spotrun needs."""
+    from spotrun.api import checking
+
+    remember(bucket=bucket)
+    output.print_json(checking.policy(kind, spec, overrides or ()))

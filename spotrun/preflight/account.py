@@ -1,0 +1,190 @@
+"""What must hold in the whole account: the sign-in, the permissions, the bucket and the roles."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+
+from spotrun.aws import buckets, meanings, roles
+from spotrun.aws.instances import BUCKET_TAG
+from spotrun.aws.policies import Denial, policy, simulate
+from spotrun.ledger.store import AWS_ERRORS, Store
+from spotrun.preflight.findings import Findings
+from spotrun.spec.model import Fleet
+
+_MADE = "does not exist yet. `submit` creates it."
+_NOT_MADE = "does not exist, and these credentials may not create it. An administrator can."
+
+
+@dataclass
+class Account:
+    """What there is, and so what `submit` must create."""
+
+    bucket_name: str
+    profile: str
+    bucket: Store | None = None
+    lacks_profile: bool = False
+    may_lack_spot_role: bool = False
+
+
+def check_sign_in(findings: Findings) -> None:
+    with findings.about("credentials"):
+        identity = findings.cloud.identity
+        findings.ok("credentials", identity.arn)
+        if abs(error_s := identity.clock_error_s) > meanings.CLOCK_TOLERANCE_S:
+            findings.fail("clock", meanings.describe_clock(error_s), meanings.clock_fix())
+        else:
+            findings.ok("clock", f"Within {abs(error_s) + 1:.0f} s of AWS's.")
+
+
+class AccountChecks:
+    def __init__(self, findings: Findings, fleet: Fleet, region: str) -> None:
+        self._findings = findings
+        self._cloud = cloud = findings.cloud
+        self._fleet = fleet
+        self._region = region
+        bucket = fleet.bucket or buckets.default_bucket(cloud.account)
+        profile = fleet.instance_profile or roles.own_profile(cloud.account, bucket)
+        self._account = Account(bucket, profile)
+        self._caller = self._find_caller()
+
+    def run(self) -> Account:
+        for name, check in [
+            ("permissions", self._permissions),
+            ("bucket", self._bucket),
+            ("instance role", self._instance_role),
+            ("spot role", self._spot_role),
+        ]:
+            with self._findings.about(name):
+                check(name)
+        return self._account
+
+    def _find_caller(self) -> str | None:
+        arn = self._cloud.identity.arn
+        if ":assumed-role/" in arn:  # which leaves out the role's path
+            with suppress(*AWS_ERRORS):
+                return roles.role_arn(self._cloud, arn.split("/")[1])
+        return arn if ":user/" in arn else None
+
+    def _denials(self, who: str | None, kind: str, *sids: str) -> list[Denial] | None:
+        """None if IAM will not say."""
+        account = self._account
+        document = policy(kind, bucket=account.bucket_name, role=account.profile)
+        statements = [each for each in document["Statement"] if each["Sid"] in sids]
+        assert len(statements) == len(sids)
+        tags = self._fleet.tags | {BUCKET_TAG: account.bucket_name}
+        with suppress(*AWS_ERRORS):
+            return list(simulate(self._cloud, who, statements, self._region, tags)) if who else None
+        return None
+
+    def _may_not_create(self, *sids: str) -> bool:
+        return any(each.is_certain for each in self._denials(self._caller, "setup", *sids) or [])
+
+    def _permissions(self, name: str) -> None:
+        """Those that no other check uses, and whose lack would show only with instances up."""
+        findings = self._findings
+        own_group = [] if self._fleet.security_groups else ["MakeOwnGroup", "OpenOwnGroup"]
+        sids = ["FindInstances", "EndOwnInstances", "KeepTheLedger", *own_group]
+        denials = self._denials(self._caller, "user", *sids)
+        if self._cloud.identity.arn.endswith(":root"):
+            findings.ok(name, "The root user has them all.")
+        elif denials is None:
+            detail = "IAM would not say whether these credentials may end instances and use S3."
+            findings.warn(name, detail, findings.grant_command())
+        elif certain := [each for each in denials if each.is_certain]:
+            detail = f"These credentials lack {_actions(certain)}; `spotrun policy` has them."
+            findings.fail(name, detail, findings.grant_command())
+        elif denials:
+            detail = f"These credentials may lack {_actions(denials)}; `spotrun policy` has them."
+            findings.warn(name, detail, findings.grant_command())
+        else:
+            findings.ok(name, "They may find and end instances, and keep the ledger.")
+
+    def _bucket(self, name: str) -> None:
+        findings, bucket_name = self._findings, self._account.bucket_name
+        try:
+            bucket = self._account.bucket = buckets.find_bucket(self._cloud, bucket_name)
+        except buckets.BucketDenied as denied:
+            return findings.fail(name, str(denied), findings.grant_command())
+        if not bucket and self._may_not_create("MakeTheBucket"):
+            where = {"LocationConstraint": self._region} if self._region != "us-east-1" else None
+            create = self._s3api("create_bucket", self._region, CreateBucketConfiguration=where)
+            findings.fail(name, f"{bucket_name} {_NOT_MADE}", create)
+        elif not bucket and self._fleet.bucket:
+            findings.warn(name, f"The bucket {bucket_name} {_MADE}")  # it may be a typo
+        elif not bucket:
+            findings.ok(name, f"{bucket_name} {_MADE}")
+        elif missing := buckets.missing_settings(self._cloud, bucket):
+            self._unprotected(name, bucket, missing)
+        else:
+            findings.ok(name, f"{bucket_name}, in {bucket.region}.")
+        return None
+
+    def _unprotected(self, name: str, bucket: Store, missing: dict[str, buckets.Setting]) -> None:
+        detail = f"The bucket {bucket.bucket} is not set to {', or to '.join(missing)}."
+        if not self._fleet.bucket and not self._may_not_create("ProtectTheBucket"):
+            self._findings.ok(name, f"{detail} `submit` sets that.")
+            return
+        fixes = [
+            self._s3api(call, bucket.region, **{argument: value})
+            for call, argument, value in missing.values()
+        ]
+        self._findings.warn(name, detail, " && ".join(fixes))
+
+    def _s3api(self, call: str, region: str, **arguments: object) -> str:
+        bucket = self._account.bucket_name
+        return self._cloud.command("s3api", call, Bucket=bucket, **arguments, Region=region)
+
+    def _instance_role(self, name: str) -> None:
+        findings, account = self._findings, self._account
+        with meanings.unless(*meanings.DENIED_CODES):
+            if role := roles.role_of_profile(self._cloud, account.profile):
+                return self._role_permissions(name, role)
+            account.lacks_profile = True
+            create = " && ".join(
+                self._iam(roles.steps_to_create(account.profile, account.bucket_name))
+            )
+            if self._fleet.instance_profile:
+                detail = f"`fleet.instance_profile`: {account.profile} is missing, or has no role."
+                findings.fail(name, detail, create)
+            elif self._may_not_create("MakeTheInstanceRole", "MakeTheInstanceProfile"):
+                findings.fail(name, f"{account.profile} {_NOT_MADE}", create)
+            else:
+                findings.ok(name, f"{account.profile} {_MADE}")
+            return None
+        detail = f"IAM would not say whether the instance profile {account.profile} exists."
+        return findings.warn(name, detail, findings.grant_command())
+
+    def _role_permissions(self, name: str, role: str) -> None:
+        sids = "ListTheBucket", "KeepTheLedger", "DropOldCheckpoints"
+        role_name = role.rpartition("/")[2]
+        if denials := self._denials(role, "instance", *sids):
+            [fix] = self._iam([roles.step_to_allow(role_name, self._account.bucket_name)])
+            detail = f"The role {role_name} lacks {_actions(denials)}, unless the bucket grants it."
+            self._findings.warn(name, detail, fix)
+        else:
+            self._findings.ok(name, role)
+
+    def _spot_role(self, name: str) -> None:
+        if self._fleet.market == "on-demand":
+            return
+        findings, self._account.may_lack_spot_role = self._findings, True
+        create = self._cloud.command(
+            "iam", "create_service_linked_role", AwsServiceName=roles.SPOT_SERVICE
+        )
+        with meanings.unless(*meanings.DENIED_CODES):
+            if roles.role_arn(self._cloud, roles.SPOT_ROLE):
+                self._account.may_lack_spot_role = False
+                findings.ok(name, roles.SPOT_ROLE)
+            elif self._may_not_create("MakeTheSpotRole"):
+                findings.fail(name, f"{roles.SPOT_ROLE} {_NOT_MADE}", create)
+            else:
+                findings.ok(name, f"{roles.SPOT_ROLE} {_MADE}")
+            return
+        findings.warn(name, f"IAM would not say whether {roles.SPOT_ROLE} exists.", create)
+
+    def _iam(self, steps: list[roles.Step]) -> Iterator[str]:
+        return (self._cloud.command("iam", call, **arguments) for call, arguments in steps)
+
+
+def _actions(denials: list[Denial]) -> str:
+    return ", ".join(dict.fromkeys(each.action for each in denials))

@@ -1,0 +1,83 @@
+"""Runs every check, and creates what they found missing."""
+
+from dataclasses import dataclass, replace
+
+from spotrun.aws import buckets, roles
+from spotrun.aws.cloud import Cloud
+from spotrun.cost.offers import Offer
+from spotrun.ledger import keys
+from spotrun.ledger.store import Store
+from spotrun.preflight.account import Account, AccountChecks, check_sign_in
+from spotrun.preflight.findings import Findings
+from spotrun.preflight.network import check_own_end
+from spotrun.preflight.region import RegionChecks
+from spotrun.report.check import Check
+from spotrun.scheduler.policy import Limits
+from spotrun.scheduler.supply import Supply
+from spotrun.spec.load import SpecFile
+
+
+@dataclass(frozen=True)
+class Survey:
+    checks: list[Check]
+    account: Account | None = None
+    supply: Supply | None = None  # None if a check has failed
+
+
+def survey(
+    cloud: Cloud, source: SpecFile, listed: list[Offer], trials: int, limits: Limits
+) -> Survey:
+    """Changes nothing. A region that fails is skipped, as long as another one passes."""
+    fleet, regions = source.spec.fleet, list(dict.fromkeys(offer.region for offer in listed))
+    findings = Findings(cloud, fleet.bucket)
+    check_sign_in(findings)
+    if findings.has_failed:
+        return Survey(findings.checks)
+    account = AccountChecks(findings, fleet, regions[0]).run()
+    address = check_own_end(findings, fleet)
+    regional: list[Check] = []
+    supplies = []
+    for region in regions:
+        here, offers = (
+            Findings(cloud, fleet.bucket, region),
+            [o for o in listed if o.region == region],
+        )
+        if supply := RegionChecks(here, source, account, offers).run(trials, limits, address):
+            supplies.append(supply)
+        regional += here.checks
+    if not supplies or findings.has_failed:
+        return Survey(findings.checks + regional)
+    supply = Supply(
+        source,
+        {region: site for each in supplies for region, site in each.sites.items()},
+        [offer for each in supplies for offer in each.offers],
+        {quota: vcpus for each in supplies for quota, vcpus in each.quotas.items()},
+        max(each.disk_gb for each in supplies),
+    )
+    _mention_unknown_ids(findings, supply)
+    return Survey(findings.checks + [_as_skipped(check) for check in regional], account, supply)
+
+
+def provide(cloud: Cloud, account: Account, supply: Supply, bucket_region: str) -> Store:
+    """Returns the bucket."""
+    bucket = buckets.ensure_bucket(cloud, bucket_region, account.bucket_name)
+    if account.may_lack_spot_role:
+        roles.create_spot_role(cloud)
+    if account.lacks_profile:
+        roles.create_profile(cloud, account.profile, bucket.bucket)
+    for region in supply.sites:
+        bucket.write(keys.REGIONS + region, b"")  # so that `gc` knows where to look
+    return bucket
+
+
+def _as_skipped(check: Check) -> Check:
+    if check.status != "failed":
+        return check
+    return replace(check, status="warning", detail=f"{check.region} is skipped. {check.detail}")
+
+
+def _mention_unknown_ids(findings: Findings, supply: Supply) -> None:
+    used = {group for site in supply.sites.values() for group in site.security_groups}
+    named = supply.source.spec.fleet.security_groups
+    if unknown := [each for each in named if each.startswith("sg-") and each not in used]:
+        findings.warn("security groups", f"Not found, and so not used: {', '.join(unknown)}.")

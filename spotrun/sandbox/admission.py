@@ -1,0 +1,85 @@
+"""Whether EC2 takes a well-formed launch now: its rate, its token, the price and the quota."""
+
+import time
+from collections.abc import Iterable
+from typing import Any
+
+from moto.ec2.models.instance_types import INSTANCE_TYPES
+
+from spotrun.aws.meanings import NO_SPOT_ROLE
+from spotrun.aws.quotas import CODES
+from spotrun.aws.roles import SPOT_ROLE, SPOT_SERVICE
+from spotrun.cost.offers import Quota
+from spotrun.sandbox import backends
+from spotrun.sandbox.calls import Call, Refusal, refuse_if
+from spotrun.sandbox.conditions import Conditions
+from spotrun.sandbox.market import Market
+from spotrun.sandbox.needs import spot_role_need
+from spotrun.sandbox.permissions import allows
+from spotrun.sandbox.rules import zone_of_launch
+
+_BURST = 5
+_LAUNCHES_A_SECOND = 2
+_OVER_QUOTA = {"spot": "MaxSpotInstanceCountExceeded", "on-demand": "VcpuLimitExceeded"}
+
+
+class Admission:
+    def __init__(self, market: Market) -> None:
+        self._market = market
+        self._allowances: dict[str, tuple[float, float]] = {}  # by region, and as of when
+        self._created_at: dict[str, float] = {}  # of groups and instance profiles, by name
+
+    def note_creation(self, call: Call) -> None:
+        if call.action in ("CreateSecurityGroup", "AddRoleToInstanceProfile"):
+            name = call.params.get("InstanceProfileName") or call.params.get("GroupName")
+            self._created_at[name] = time.monotonic()
+
+    def check_groups_are_known(self, call: Call, conditions: Conditions) -> None:
+        for each in call.values("GroupId|(NetworkInterface.N.)?SecurityGroupId.N"):
+            group = backends.ec2(call.region).get_security_group_from_id(each)
+            is_unknown = not group or self._is_new(group.name, conditions)
+            refuse_if(is_unknown, "InvalidGroup.NotFound", f"The group '{each}' does not exist")
+
+    def check_request(self, call: Call, conditions: Conditions) -> None:
+        """What holds for a replay and a dry run too."""
+        now = time.monotonic()
+        left, then = self._allowances.get(call.region, (_BURST, now))
+        left = min(_BURST, left + (now - then) * _LAUNCHES_A_SECOND)
+        refuse_if(left < 1, "RequestLimitExceeded")
+        self._allowances[call.region] = left - 1, now
+        if name := call.params.get("IamInstanceProfile.Name"):
+            is_unknown = name not in backends.iam().instance_profiles or self._is_new(
+                name, conditions
+            )
+            message = f"Value ({name}) for parameter iamInstanceProfile.name is invalid"
+            refuse_if(is_unknown, "InvalidParameterValue", message)
+        refuse_if(call.params.get("DryRun") == "true", "DryRunOperation")
+
+    def check_room(self, call: Call, conditions: Conditions, counted: Iterable[Any]) -> None:
+        """`counted` are the instances that have not been released yet."""
+        params, name = call.params, call.params.get("InstanceType", "m1.small")
+        market = "spot" if "InstanceMarketOptions.MarketType" in params else "on-demand"
+        if market == "spot" and not backends.role_named(SPOT_ROLE):
+            refuse_if(not allows(conditions.policies, spot_role_need()), NO_SPOT_ROLE)
+            backends.iam().create_service_linked_role(SPOT_SERVICE, "", "")
+        quota = Quota.of(name, call.region, market)
+        in_use = sum(_vcpus(each.instance_type) for each in counted if _quota_of(each) == quota)
+        limit = self._market.vcpus(call.region, CODES[quota.family, market])
+        if in_use + _vcpus(name) * int(params["MinCount"]) > limit:
+            raise Refusal(_OVER_QUOTA[market], f"You have asked for more than your {limit} vCPUs")
+        bid = params.get("InstanceMarketOptions.SpotOptions.MaxPrice", "inf")
+        price = self._market.spot_price(call.region, name, zone_of_launch(call) or "")
+        refuse_if(float(bid) < price, "SpotMaxPriceTooLow", f"{bid} is below the price of {price}")
+
+    def _is_new(self, name: str, conditions: Conditions) -> bool:
+        created_at = self._created_at.get(name)
+        return bool(created_at and time.monotonic() < created_at + conditions.propagation_s)
+
+
+def _quota_of(instance: Any) -> Quota:
+    market = "spot" if instance.lifecycle == "spot" else "on-demand"
+    return Quota.of(instance.instance_type, instance.region_name, market)
+
+
+def _vcpus(name: str) -> int:
+    return int(INSTANCE_TYPES.get(name, {}).get("VCpuInfo", {}).get("DefaultVCpus", 1))

@@ -1,0 +1,26 @@
+"""moto's stores, for the sandbox's one account."""
+
+from typing import Any
+
+from moto.core.models import DEFAULT_ACCOUNT_ID as ACCOUNT
+from moto.ec2.models import ec2_backends
+from moto.iam.models import iam_backends
+from moto.s3.models import s3_backends
+
+__all__ = ["ACCOUNT", "ec2", "iam", "role_named", "s3"]
+
+
+def ec2(region: str) -> Any:
+    return ec2_backends[ACCOUNT][region]
+
+
+def iam() -> Any:
+    return iam_backends[ACCOUNT]["aws"]
+
+
+def s3() -> Any:
+    return s3_backends[ACCOUNT]["aws"]
+
+
+def role_named(name: str) -> Any:
+    return next((role for role in iam().roles.values() if role.name == name), None)

@@ -1,0 +1,104 @@
+"""A request as the AWS call that it makes, and an error as AWS words it."""
+
+import json
+import re
+from dataclasses import dataclass
+from typing import Any
+from urllib.parse import parse_qsl
+from xml.sax.saxutils import escape
+
+from werkzeug.wrappers import Request, Response
+
+ROLE_KEY = "ROLE"  # starts the access key of an instance
+
+_JSON_SERVICES = ("pricing", "servicequotas", "ssm")
+# The status and the words of each error, where it is not 400 with no more to say.
+_ERRORS = {
+    "AccessDenied": (403, "Access Denied"),
+    "AuthFailure": (401, "AWS was not able to validate the provided access credentials"),
+    "ConditionalRequestConflict": (409, "A conflicting operation is in progress"),
+    "DryRunOperation": (412, "Request would have succeeded, but DryRun flag is set"),
+    "InsufficientInstanceCapacity": (500, "There is no capacity that matches your request"),
+    "InternalError": (500, "An internal error has occurred"),
+    "PreconditionFailed": (412, "A condition of the request did not hold"),
+    "RequestLimitExceeded": (503, "Request limit exceeded"),
+    "RequestTimeTooSkewed": (403, "The request's time is too far from the current time"),
+    "SignatureDoesNotMatch": (403, "Signature expired"),
+    "UnauthorizedOperation": (403, "You are not authorized to perform this operation"),
+}
+
+
+@dataclass(frozen=True)
+class Call:
+    request: Request
+    service: str = ""  # as it signs; empty for an unsigned request
+    region: str = ""
+    key: str = ""
+    action: str = ""  # for S3, "PUT /bucket/key"
+    params: Any = None  # flat, as in "Filter.1.Name", but for JSON
+
+    @classmethod
+    def of(cls, request: Request) -> "Call":
+        signature = request.headers.get("Authorization", "")
+        if not (signed := re.search(r"Credential=([^/]+)/\d+/([\w-]+)/([\w-]+)/", signature)):
+            return cls(request)
+        key, region, service = signed.groups()
+        if service == "s3":
+            action, params = f"{request.method} {request.path}", request.args.to_dict()
+        elif service in _JSON_SERVICES:
+            action = request.headers.get("X-Amz-Target", "").rpartition(".")[2]
+            params = json.loads(request.get_data() or "{}")
+        else:
+            params = dict(parse_qsl(request.get_data().decode(errors="replace")))
+            action = params.get("Action", "")
+        return cls(request, service, region, key, action, params)
+
+    @property
+    def caller(self) -> str:
+        return "instance" if self.key.startswith(ROLE_KEY) else "user"
+
+    @property
+    def bucket_and_key(self) -> tuple[str, str]:
+        bucket, _, key = self.request.path[1:].partition("/")
+        return bucket, key
+
+    def values(self, pattern: str) -> list[str]:
+        """Of the parameters whose whole name matches, with N for a list's index."""
+        name = re.compile(pattern.replace(".N", r"\.\d+"))
+        return [value for key, value in self.params.items() if name.fullmatch(key)]
+
+    def tags(self) -> dict[str, dict[str, str]]:
+        """Those that it gives to what it creates, by the kind of resource."""
+        tags: dict[str, dict[str, str]] = {}
+        for name, key in self.params.items():
+            if found := re.fullmatch(r"(TagSpecification\.\d+)(\.Tag\.\d+)\.Key", name):
+                value = self.params.get(f"{found[1]}{found[2]}.Value", "")
+                tags.setdefault(self.params.get(f"{found[1]}.ResourceType"), {})[key] = value
+        return tags
+
+
+class Refusal(Exception):
+    def __init__(self, code: str, message: str = "", status: int = 0) -> None:
+        usual_status, usual_message = _ERRORS.get(code, (400, "A simulated fault"))
+        self.code = code
+        self.message = message or usual_message
+        self.status = status or usual_status
+
+    def response(self, service: str) -> Response:
+        if service in _JSON_SERVICES:
+            return json_response({"__type": self.code, "Message": self.message}, self.status)
+        body = f"<Error><Code>{self.code}</Code><Message>{escape(self.message)}</Message></Error>"
+        if service == "ec2":
+            body = f"<Response><Errors>{body}</Errors></Response>"
+        elif service != "s3":
+            body = f"<ErrorResponse>{body}</ErrorResponse>"
+        return Response(body, self.status, content_type="application/xml")
+
+
+def refuse_if(condition: object, code: str, message: str = "") -> None:
+    if condition:
+        raise Refusal(code, message)
+
+
+def json_response(body: object, status: int = 200) -> Response:
+    return Response(json.dumps(body), status, content_type="application/x-amz-json-1.1")

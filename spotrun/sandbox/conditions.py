@@ -1,0 +1,39 @@
+"""How the sandbox's account behaves. By default it has room, and answers at once."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+AMPLE_VCPUS = 10_000
+
+
+@dataclass(frozen=True)
+class Conditions:
+    # vCPUs by quota code. With this set, the others are AWS's defaults: 0 for GPUs.
+    quotas: dict[str, int] | None = None
+    policies: list[Any] | None = None  # the user's; None allows everything
+    expired_tokens: list[str] = field(default_factory=list)
+    clock_ahead_s: float = 0  # AWS's, of this machine's
+    address: str = "127.0.0.1"  # where this machine's SSH seems to come from
+    page_size: int | None = None  # with this set, EC2's first page is also empty
+    price_factor: float = 1
+    image_gb: int = 75
+    # After a launch:
+    visible_after_s: float = 0
+    running_after_s: float = 0
+    address_after_s: float = 0
+    # After an instance's end:
+    terminated_after_s: float = 0
+    forgotten_after_s: float = 3600
+    # Until EC2 knows of a new security group or instance profile:
+    propagation_s: float = 0
+
+
+NEW_ACCOUNT = Conditions(
+    quotas={},
+    page_size=20,
+    visible_after_s=2,
+    running_after_s=3,
+    address_after_s=4,
+    terminated_after_s=2,
+    propagation_s=3,
+)

@@ -1,0 +1,49 @@
+"""What a call passes before it reaches moto, and the calls that moto cannot answer."""
+
+from urllib.parse import urlencode
+
+from moto.iam.models import SERVICE_NAME_CONVERSION
+from werkzeug.wrappers import Response
+
+from spotrun.sandbox import images, market, permissions, rules
+from spotrun.sandbox.calls import Call
+from spotrun.sandbox.ec2 import Ec2
+
+_MOST_KEYS = 1000
+
+
+class Gate:
+    def __init__(self, ec2: Ec2) -> None:
+        # Who asked for which action and whether it was allowed, of those held to a policy.
+        self.authorisations: set[tuple[str, str, bool]] = set()
+        self._ec2 = ec2
+        SERVICE_NAME_CONVERSION["spot"] = "EC2Spot"
+
+    def answer(self, call: Call) -> Response | None:
+        """Raises a refusal, answers, or with None leaves the call to moto."""
+        ec2, conditions = self._ec2, self._ec2.conditions
+        ec2.check_owner(call)
+        is_user = call.caller == "user"
+        policies = (
+            conditions.policies if is_user else permissions.policies_of(ec2.role_of(call.key))
+        )
+        if call.service and policies is not None:
+            permissions.authorise(call, policies, self.authorisations)
+        rules.vet(call, conditions)
+        ec2.admit(call)
+        match call.service, call.action:
+            case "sts", "GetCallerIdentity" if is_user:
+                return permissions.identify(call)
+            case "iam", "SimulatePrincipalPolicy":
+                return permissions.simulate(call, conditions.policies)
+            case "servicequotas", _:
+                return ec2.market.answer_quota(call)
+            case "pricing", "GetProducts":
+                return market.answer_products(call)
+            case "ssm", "GetParameter" if "/aws/service/deeplearning/" in call.params["Name"]:
+                return images.answer_parameter(call)
+            case "s3", _ if "list-type" in call.params:
+                most = conditions.page_size or _MOST_KEYS
+                size = min(int(call.params.get("max-keys", most)), most)
+                call.request.environ["QUERY_STRING"] = urlencode(call.params | {"max-keys": size})
+        return None

@@ -1,0 +1,52 @@
+"""Routes and security groups that decide who gets through, and addresses that stay on loopback."""
+
+import ipaddress
+from typing import Any
+
+from moto.ec2.models import elastic_network_interfaces
+from moto.ec2.models.instances import Instance
+from moto.ec2.models.vpcs import VPCBackend
+
+LOOPBACK = "127.0.0.1"
+_EVERYWHERE = "0.0.0.0/0"
+
+
+def wire_up() -> None:
+    create_default_vpc = VPCBackend.create_default_vpc
+
+    def with_gateway(backend: Any) -> Any:
+        vpc, gateway = create_default_vpc(backend), backend.create_internet_gateway()
+        backend.attach_internet_gateway(gateway.id, vpc.id)
+        backend.create_route(_main_table(backend, vpc.id).id, _EVERYWHERE, gateway_id=gateway.id)
+        return vpc
+
+    for owner, name, replacement in [
+        (VPCBackend, "create_default_vpc", with_gateway),
+        # moto's own are the addresses of other people's machines.
+        (elastic_network_interfaces, "random_public_ip", lambda: LOOPBACK),
+        (Instance, "private_ip_address", LOOPBACK),
+    ]:
+        setattr(owner, name, replacement)
+
+
+def admits_ssh(instance: Any, address: str) -> bool:
+    """A private address is reached from inside the VPC, where any rule for port 22 will do."""
+    backend, nic = instance.ec2_backend, instance.nics[0]
+    rules = [
+        rule
+        for group in nic.group_set
+        for rule in group.ingress_rules
+        if rule.ip_protocol == "-1" or (rule.from_port or 0) <= 22 <= (rule.to_port or 0)
+    ]
+    if not nic.public_ip_auto_assign:
+        return bool(rules)
+    own = [t for t in backend.route_tables.values() if nic.subnet.id in t._associations.values()]
+    routes = (own[0] if own else _main_table(backend, nic.subnet.vpc_id)).routes
+    ranges = [rule.ip_range["CidrIp"] for rule in rules if "CidrIp" in rule.ip_range]
+    return any(
+        each.destination_cidr_block == _EVERYWHERE and each.gateway for each in routes
+    ) and any(ipaddress.ip_address(address) in ipaddress.ip_network(each, False) for each in ranges)
+
+
+def _main_table(backend: Any, vpc: str) -> Any:
+    return backend.describe_route_tables(filters={"vpc-id": [vpc], "association.main": ["true"]})[0]

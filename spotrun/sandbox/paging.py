@@ -1,0 +1,37 @@
+"""EC2's lists in pages, as moto seldom gives them."""
+
+from collections.abc import Callable
+from typing import Any
+
+from moto.core.responses import ActionResult
+from moto.ec2.responses._base_response import EC2BaseResponse
+
+_USUAL_SIZE = 1000
+_LISTS = {
+    "DescribeImages": "Images",
+    "DescribeInstances": "Reservations",
+    "DescribeNetworkInterfaces": "NetworkInterfaces",
+    "DescribeRouteTables": "RouteTables",
+    "DescribeSecurityGroups": "SecurityGroups",
+    "DescribeSpotPriceHistory": "SpotPriceHistory",
+    "DescribeSubnets": "Subnets",
+    "DescribeVolumes": "Volumes",
+}
+
+
+def page_lists(page_size: Callable[[], int | None]) -> None:
+    serialized = EC2BaseResponse.serialized
+
+    def one_page(call: Any, answer: ActionResult) -> Any:
+        name = _LISTS.get(call._get_action())
+        if not name or not isinstance(answer.result, dict):
+            return serialized(call, answer)
+        every, token, forced = list(answer.result[name]), call._get_param("NextToken"), page_size()
+        start = int(token.removeprefix("from-")) if token else 0
+        size = min(call._get_param("MaxResults") or _USUAL_SIZE, forced or _USUAL_SIZE)
+        end = 0 if forced and not token else start + size
+        last = "" if name == "SpotPriceHistory" else None
+        page = {name: every[start:end], "NextToken": f"from-{end}" if end < len(every) else last}
+        return serialized(call, ActionResult(page))
+
+    EC2BaseResponse.serialized = one_page  # type: ignore[method-assign,assignment]

@@ -1,0 +1,123 @@
+"""IAM's decisions. moto's own pass over conditions, and over most of what a launch needs."""
+
+import json
+import re
+from collections.abc import Iterable
+from typing import Any
+from xml.sax.saxutils import escape
+
+from werkzeug.wrappers import Response
+
+from spotrun.sandbox import backends
+from spotrun.sandbox.calls import Call, Refusal
+from spotrun.sandbox.needs import Need, needs
+
+USER_ARN = f"arn:aws:iam::{backends.ACCOUNT}:user/sandbox"
+
+_DENIALS = {"ec2": "UnauthorizedOperation", "servicequotas": "AccessDeniedException"}
+
+Policies = list[Any] | None  # None allows everything
+
+
+def policies_of(role: Any) -> list[Any]:
+    inline = list(role.policies.values()) if role else []
+    attached = [policy.document for policy in role.managed_policies.values()] if role else []
+    return [json.loads(document) for document in inline + attached]
+
+
+def allows(policies: Policies, need: Need) -> bool:
+    statements = [each for policy in policies or [] for each in _listed(policy["Statement"])]
+    effects = {each["Effect"] for each in statements if _applies(each, need)}
+    return policies is None or effects == {"Allow"}
+
+
+def authorise(call: Call, policies: list[Any], log: set[tuple[str, str, bool]]) -> None:
+    """`log` collects who asked for which action, and whether it was allowed."""
+    for need in needs(call):
+        is_allowed = allows(policies, need)
+        log.add((call.caller, need.action, is_allowed))
+        if not is_allowed:
+            message = f"Not authorized to perform: {need.action} on resource: {need.resource}"
+            raise Refusal(_DENIALS.get(call.service, "AccessDenied"), message)
+    if call.service == "s3" and call.request.method in ("GET", "HEAD"):
+        _hide_missing_key(call, policies)
+
+
+def simulate(call: Call, users: Policies) -> Response:
+    principal, params = call.params["PolicySourceArn"], call.params
+    role = backends.role_named(principal.rpartition("/")[2])
+    policies = policies_of(role) if ":role/" in principal else users
+    context = {
+        key: params.get(name.replace("ContextKeyName", "ContextKeyValues.member.1"), "")
+        for name, key in params.items()
+        if name.endswith(".ContextKeyName")
+    }
+    resource = params.get("ResourceArns.member.1", "*")
+    results = [
+        f"<member><EvalActionName>{escape(action)}</EvalActionName><EvalDecision>"
+        f"{'allowed' if allows(policies, Need(action, resource, context)) else 'implicitDeny'}"
+        "</EvalDecision></member>"
+        for action in call.values("ActionNames.member.N")
+    ]
+    return _answer(call, f"<EvaluationResults>{''.join(results)}</EvaluationResults>")
+
+
+def identify(call: Call) -> Response:
+    return _answer(call, f"<Account>{backends.ACCOUNT}</Account><Arn>{USER_ARN}</Arn>")
+
+
+def _answer(call: Call, result: str) -> Response:
+    result = f"<{call.action}Result>{result}</{call.action}Result>"
+    return Response(f"<{call.action}Response>{result}</{call.action}Response>", mimetype="text/xml")
+
+
+def _hide_missing_key(call: Call, policies: list[Any]) -> None:
+    """Only someone who may list a bucket learns that a key is not in it."""
+    name, key = call.bucket_and_key
+    bucket = backends.s3().buckets.get(name)
+    is_missing = key and bucket and key not in bucket.keys
+    if is_missing and not allows(policies, Need("s3:ListBucket", f"arn:aws:s3:::{name}")):
+        raise Refusal("AccessDenied")
+
+
+def _applies(statement: Any, need: Need) -> bool:
+    def covers(part: str, value: str) -> bool:
+        if part in statement:
+            return _matches(statement[part], value)
+        return not _matches(statement[f"Not{part}"], value)
+
+    return (
+        covers("Action", need.action)
+        and covers("Resource", need.resource)
+        and all(
+            _holds(operator, _listed(wanted), need.context.get(key))
+            for operator, keys in statement.get("Condition", {}).items()
+            for key, wanted in keys.items()
+        )
+    )
+
+
+def _holds(operator: str, wanted: Iterable[Any], value: str | None) -> bool:
+    """An operator that is not known here does not hold."""
+    match operator:
+        case "Null":
+            return str(value is None).lower() in wanted
+        case "Bool" | "StringEquals":
+            return value in wanted
+        case "StringNotEquals":
+            return value not in wanted
+        case "StringLike":
+            return value is not None and _matches(wanted, value)
+    return False
+
+
+def _matches(patterns: Any, value: str) -> bool:
+    def as_regex(pattern: str) -> str:
+        literal = re.escape(pattern.replace("${aws:PrincipalAccount}", backends.ACCOUNT))
+        return literal.replace(r"\*", ".*").replace(r"\?", ".")
+
+    return any(re.fullmatch(as_regex(each), value, re.DOTALL) for each in _listed(patterns))
+
+
+def _listed(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else [value]

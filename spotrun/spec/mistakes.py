@@ -1,0 +1,91 @@
+"""Validates a document, and words each mistake with its place and its fix."""
+
+import json
+from typing import TYPE_CHECKING, TypeVar
+
+from pydantic import ValidationError
+
+from spotrun.errors import InputError, suggest
+from spotrun.spec.document import Document, KeyPath, dotted
+from spotrun.spec.model import Fleet, Metric, Section, Spec, TrialNeeds
+
+if TYPE_CHECKING:
+    from pydantic_core import ErrorDetails
+
+_S = TypeVar("_S", bound=Section)
+
+_SECTIONS: dict[KeyPath, type[Section]] = {
+    (): Spec,
+    ("trial",): TrialNeeds,
+    ("fleet",): Fleet,
+    ("metric",): Metric,
+}
+_KEYS_NOT_BUILT = {
+    "data", "deadline", "description", "early_terminate", "entity", "project", "repeat", "run_cap",
+    "secrets", "seed", "metric.target", "fleet.hosts", "fleet.slurm",
+}  # fmt: skip
+_VALUES_NOT_BUILT = [("method", "random"), ("method", "bayes"), ("fleet.market", "auto")]
+_EXPECTED = {
+    "int_type": "a whole number, such as 2",
+    "float_type": "a number, such as 1 or 0.5",
+    "bool_type": "true or false",
+    "string_type": "text",
+    "string_too_short": "text",
+    "list_type": "a list, as in [a, b]",
+    "dict_type": "a set of keys, as in {key: value}",
+}
+
+
+def validate_as(model: type[_S], document: Document) -> _S:
+    try:
+        return model.model_validate(document.data)
+    except ValidationError as invalid:
+        mistakes = [str(document.error(*_explain(e, document, model))) for e in invalid.errors()]
+        raise InputError("\n".join(mistakes[:10])) from None
+
+
+def _explain(error: "ErrorDetails", document: Document, top: type[Section]) -> tuple[KeyPath, str]:
+    path = tuple(key for key in error["loc"] if key != "[key]")
+    context = error.get("ctx", {})
+    got = json.dumps(error["input"], ensure_ascii=False)[:60]
+    match error["type"]:
+        case "value_error":
+            return (*path, *getattr(context["error"], "below", ())), str(context["error"])
+        case "extra_forbidden" if top is not Spec and path[:-1] != ("fleet",):
+            return path, f"does not belong in this file. {suggest(str(path[0]), top.model_fields)}"
+        case "extra_forbidden" if _is_a_parameter(path, document):
+            return path, f"unknown key. The parameter is `parameters.{path[0]}`."
+        case "extra_forbidden":
+            return path, _unknown_key(path)
+        case "missing":
+            return path, "is missing. Add it."
+        case "literal_error" if (dotted(path), error["input"]) in _VALUES_NOT_BUILT:
+            return path, f"{got} is not supported yet. Use {context['expected']}."
+        case "literal_error":
+            return path, f"must be {context['expected']}, not {got}."
+        case "model_type":
+            keys = ", ".join(f"{key}: ..." for key in list(_SECTIONS[path].model_fields)[:2])
+            return path, f"must be a set of keys, as in {{{keys}}}, not {got}."
+        case "greater_than":
+            return path, f"must be above {context['gt']:g}, not {got}."
+        case "greater_than_equal":
+            return path, f"must be at least {context['ge']:g}, not {got}."
+        case kind if kind in _EXPECTED:
+            return path, f"must be {_EXPECTED[kind]}, not {got}."
+    return path, f"{error['msg']}."
+
+
+def _is_a_parameter(path: KeyPath, document: Document) -> bool:
+    parameters = document.data.get("parameters")
+    return len(path) == 1 and isinstance(parameters, dict) and path[0] in parameters
+
+
+def _unknown_key(path: KeyPath) -> str:
+    if dotted(path) in _KEYS_NOT_BUILT:
+        return "is not supported yet. Remove it."
+    key = str(path[-1])
+    for section, model in _SECTIONS.items():
+        if key in model.model_fields:
+            where = f"under `{dotted(section)}`" if section else "to the top level"
+            return f"unknown key here. Move it {where}."
+    return f"unknown key. {suggest(key, _SECTIONS[path[:-1]].model_fields)}"
