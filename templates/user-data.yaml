@@ -5,11 +5,6 @@ ssh_keys:
   ed25519_public: {{host_public_key}}
 ssh_authorized_keys:
   - {{client_public_key}}
-bootcmd:
-  # Nightly upgrades hold apt's lock, and can replace the GPU's driver under a trial.
-  - [systemctl, mask, --now, --no-block, apt-daily.timer, apt-daily-upgrade.timer]
-  # runcmd waits for the image's own services, and one of those may hang.
-  - [systemd-run, --no-block, --on-active=30, systemctl, start, spotrun-watchdog.timer]
 write_files:
   - path: /etc/spotrun/watchdog.sh
     permissions: "0755"
@@ -31,8 +26,10 @@ write_files:
       AccuracySec=1
       [Install]
       WantedBy=timers.target
-  - path: /etc/apt/apt.conf.d/90spotrun
+  # Nightly upgrades hold apt's lock, and can replace the GPU's driver under a trial.
+  - path: /etc/apt/apt.conf.d/99spotrun
     content: |
+      APT::Periodic::Enable "0";
       DPkg::Lock::Timeout "300";
 runcmd:
   - [systemctl, daemon-reload]

@@ -5,12 +5,19 @@ from contextlib import contextmanager
 import pytest
 from isolation import isolate
 
-isolate()
+from spotrun.startup import collect_garbage_less
 
-from helpers import SPOTRUN, cli, exported  # noqa: E402
+isolate()
+collect_garbage_less()
+
+from helpers import SPOTRUN, cli, exported, write  # noqa: E402
 from hypothesis import settings  # noqa: E402
 
 from spotrun.sandbox import control  # noqa: E402
+from spotrun.ship.archives import pack_agent, pack_code  # noqa: E402
+from spotrun.ship.keys import KeyPair  # noqa: E402
+from spotrun.ship.selection import select_files  # noqa: E402
+from spotrun.ship.ssh import Cargo  # noqa: E402
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -55,10 +62,10 @@ def in_sandbox(sandbox_variables):
 
 
 @pytest.fixture
-def sandbox(own_home, in_sandbox):
+def sandbox(own_home, sandbox_variables, monkeypatch):
     """Points this process and its children at a sandbox that tests share."""
-    with in_sandbox():
-        yield
+    for name, value in sandbox_variables.items():
+        monkeypatch.setenv(name, value)
 
 
 @pytest.fixture
@@ -66,6 +73,13 @@ def inject(sandbox):
     """Puts faults into the shared sandbox until the test ends."""
     yield lambda *faults, defects=(): control.inject(list(faults), list(defects))
     control.inject([], [])
+
+
+@pytest.fixture
+def conditions(sandbox):
+    """Sets how the shared sandbox's account behaves until the test ends."""
+    yield control.set_conditions
+    control.set_conditions()
 
 
 @pytest.fixture
@@ -86,3 +100,14 @@ def start_submit(sandbox):
         process.kill()
         process.wait()
         process.stdout.close()
+
+
+@pytest.fixture
+def cargo(tmp_path):
+    code = write(tmp_path / "code", {"bin/run.sh": "#!/bin/sh\npython -c 'print(6 * 7)'"})
+    (code / "bin/run.sh").chmod(0o755)
+    (code / "run").symlink_to("bin/run.sh")
+    cargo = Cargo(tmp_path / "agent.tar.gz", tmp_path / "code.tar.gz", KeyPair.generate())
+    pack_agent(cargo.agent)
+    pack_code(select_files(code), cargo.code)
+    return cargo

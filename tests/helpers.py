@@ -1,18 +1,24 @@
 import json
 import os
 import shlex
+import socket
 import subprocess
 import sys
 import textwrap
 import time
+from contextlib import contextmanager
 from pathlib import Path
+
+import pytest
 
 import spotrun
 from spotrun.aws.cloud import Cloud
 from spotrun.ledger.history import Rental
 from spotrun.ledger.records import AgentPhase, Ended, Launch, Started
+from spotrun.ship.keys import KeyPair
 
 ROOT = Path(__file__).parents[1]
+SSHD = "/usr/sbin/sshd"
 SPOTRUN = [sys.executable, "-m", "spotrun"]
 
 
@@ -25,7 +31,9 @@ def cli(*arguments, status=0, **options):
         stdin=subprocess.DEVNULL,
         **options,
     )
-    assert done.returncode == status, done.stdout + done.stderr
+    assert done.returncode in (status if isinstance(status, tuple) else [status]), (
+        done.stdout + done.stderr
+    )
     assert "Traceback" not in done.stderr, done.stderr
     return done
 
@@ -144,3 +152,44 @@ def make_rental(name="a", phase=None, heard_at=None, ended_at=None, **changes):
         AgentPhase(name, heard_at or 0, phase) if phase else None,
         heard_at,
     )
+
+
+def until_file(path):
+    """A shell line that waits for the test."""
+    return f"until [ -e {path} ]; do sleep 0.1; done"
+
+
+@contextmanager
+def sshd(folder, client_public_key, settings=""):
+    """OpenSSH's server on loopback. Yields its port and its public key."""
+    if not os.path.exists(SSHD):
+        assert not os.environ.get("REQUIRE_TOOLS")
+        pytest.skip("needs OpenSSH's server (Debian: apt-get install openssh-server)")
+    if os.geteuid() == 0:
+        os.makedirs("/run/sshd", exist_ok=True)
+    host_key, port = KeyPair.generate(), free_port()
+    config = f"""
+        ListenAddress 127.0.0.1:{port}
+        HostKey {folder}/host_key
+        AuthorizedKeysFile {folder}/authorized
+        PasswordAuthentication no
+        PidFile none
+        StrictModes no
+        LogLevel DEBUG
+        {settings}
+    """
+    files = {"host_key": host_key.private, "authorized": client_public_key, "config": config}
+    (write(folder, files) / "host_key").chmod(0o600)
+    log = folder / "sshd.log"
+    server = subprocess.Popen([SSHD, "-D", "-E", log, "-f", folder / "config"])
+    try:
+        wait_for(lambda: log.exists() and "listening" in log.read_text())
+        yield port, host_key.public
+    finally:
+        server.terminate()
+        server.wait()
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return probe.getsockname()[1]

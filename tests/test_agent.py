@@ -1,9 +1,9 @@
 """The agent outside the sandbox's instances: behind real OpenSSH, and on a bare Python."""
 
+import fcntl
 import getpass
 import os
 import shutil
-import socket
 import subprocess
 import sys
 import threading
@@ -13,25 +13,19 @@ from pathlib import Path
 from unittest.mock import Mock
 
 import pytest
-from helpers import ROOT, wait_for, write
+from agents import new_sweep, reasons
+from helpers import ROOT, sshd, wait_for, write
 
-from spotrun.agent.assignment import Assignment
 from spotrun.agent.pulse import Pulse
 from spotrun.agent.shutdown import Shutdown
-from spotrun.aws.buckets import ensure_bucket
-from spotrun.aws.cloud import Cloud
 from spotrun.ledger import keys
 from spotrun.ledger.files import log_tail
-from spotrun.ledger.index import create_sweep
-from spotrun.ledger.records import Job, Manifest, TrialDefinition, dump
+from spotrun.ledger.records import Job, dump
 from spotrun.sandbox.metadata import MetadataService
-from spotrun.ship.archives import pack_agent, pack_code
 from spotrun.ship.keys import KeyPair
 from spotrun.ship.openssh import Host
-from spotrun.ship.selection import select_files
-from spotrun.ship.ssh import Cargo, ShippingFailed, ship
+from spotrun.ship.ssh import ShippingFailed, ship
 
-SSHD = "/usr/sbin/sshd"
 AWS_SETTINGS = [
     "AWS_ENDPOINT_URL",
     "AWS_ACCESS_KEY_ID",
@@ -41,61 +35,13 @@ AWS_SETTINGS = [
 
 
 @pytest.fixture
-def cargo(tmp_path):
-    code = write(tmp_path / "code", {"bin/run.sh": "#!/bin/sh\npython -c 'print(6 * 7)'"})
-    (code / "bin/run.sh").chmod(0o755)
-    (code / "run").symlink_to("bin/run.sh")
-    cargo = Cargo(tmp_path / "agent.tar.gz", tmp_path / "code.tar.gz", KeyPair.generate())
-    pack_agent(cargo.agent)
-    pack_code(select_files(code), cargo.code)
-    return cargo
-
-
-def new_sweep(cargo, job, trials=1):
-    bucket = ensure_bucket(Cloud(), "us-east-1")
-    manifest = Manifest("", "agent", time.time(), job, {}, 1, True, None, False, "0")
-    definitions = [TrialDefinition(f"{n:04}", {}) for n in range(1, trials + 1)]
-    ledger = create_sweep(bucket, manifest, definitions, cargo.code)
-    far_off = time.time() + 3600
-    return ledger, Assignment(
-        bucket.bucket, bucket.region, ledger.manifest.id, "one", job, [[]], 0, 1, far_off
-    )
-
-
-def reasons(ledger):
-    ledger.read_claims()
-    return [[a.reason for a in ledger.history.attempts(t.id)] for t in ledger.history.trials]
-
-
-@pytest.fixture
 def openssh(tmp_path, cargo, sandbox):
     """OpenSSH on loopback, whose sessions have `tmp_path/home` as their home."""
-    if not os.path.exists(SSHD):
-        assert not os.environ.get("REQUIRE_SSHD")
-        pytest.skip("needs OpenSSH's server (Debian: apt-get install openssh-server)")
-    if os.geteuid() == 0:
-        os.makedirs("/run/sshd", exist_ok=True)
-    host_key, home = KeyPair.generate(), tmp_path / "home"
+    home = tmp_path / "home"
     home.mkdir()
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
     settings = " ".join(f"{name}={os.environ[name]}" for name in AWS_SETTINGS)
-    config = f"""
-        ListenAddress 127.0.0.1:{port}
-        HostKey {tmp_path}/host_key
-        AuthorizedKeysFile {tmp_path}/authorized
-        PasswordAuthentication no
-        PidFile none
-        StrictModes no
-        SetEnv HOME={home} {settings}
-    """
-    files = {"host_key": host_key.private, "authorized": cargo.client_key.public, "config": config}
-    (write(tmp_path, files) / "host_key").chmod(0o600)
-    server = subprocess.Popen([SSHD, "-D", "-e", "-f", tmp_path / "config"], stderr=subprocess.PIPE)
-    assert any(b"listening" in line for line in server.stderr)
-    yield Host("127.0.0.1", port, getpass.getuser(), host_key.public), home
-    server.terminate()
-    server.communicate()
+    with sshd(tmp_path, cargo.client_key.public, f"SetEnv HOME={home} {settings}") as (port, key):
+        yield Host("127.0.0.1", port, getpass.getuser(), key), home
 
 
 def test_shipping_through_openssh(openssh, cargo):
@@ -129,12 +75,45 @@ def test_an_agent_that_cannot_start_says_why(openssh, cargo):
         ship(host, cargo, new_sweep(cargo, Job("true"))[1], 0, threading.Event())
 
 
-def start_by_hand(folder, cargo, assignment, python=sys.executable):
+def test_an_agent_that_may_not_write_to_the_bucket_says_so_at_once(tmp_path, cargo, inject):
+    ledger, assignment = new_sweep(cargo, Job("true"))
+    inject({"service": "s3", "request": "PUT", "code": "AccessDenied"})
+    folder = tmp_path / "run"
+
+    def shorten(folder):
+        timing = folder / "agent/spotrun/ledger/timing.py"
+        timing.write_text(timing.read_text() + "REPORT_IN_S = 0.1\n")
+
+    assert start_by_hand(folder, cargo, assignment, before=shorten).wait(90) == 1
+    assert "spotrun policy instance" in (folder / "agent.log").read_text()
+    assert not (folder / "ready").exists()
+    assert reasons(ledger) == [[]]
+
+
+def test_setup_waits_for_apts_lock_and_trials_get_the_python_it_activates(tmp_path, cargo, sandbox):
+    write(tmp_path, {"var/lib/dpkg/lock-frontend": "", "env/bin/python": "#!/bin/sh\necho its own"})
+    (tmp_path / "env/bin/python").chmod(0o755)
+    activate = f"export VIRTUAL_ENV={tmp_path}/env PATH={tmp_path}/env/bin:$PATH OTHER=1"
+    setup = f"test -e {tmp_path}/released; {activate}"
+    ledger, assignment = new_sweep(
+        cargo, Job("python; echo $(printenv OTHER || echo unset)", setup=setup)
+    )
+    with (tmp_path / "var/lib/dpkg/lock-frontend").open("w") as lock:
+        fcntl.lockf(lock, fcntl.LOCK_EX)
+        agent = start_by_hand(tmp_path / "run", cargo, assignment, SPOTRUN_IMAGE_ROOT=str(tmp_path))
+        wait_for(lambda: "Waiting for apt's lock" in (tmp_path / "run/agent.log").read_text())
+        (tmp_path / "released").touch()
+    assert agent.wait(90) == 0
+    assert log_tail(ledger.store, keys.trial_log("0001", 1), 9) == "its own\nunset"
+
+
+def start_by_hand(folder, cargo, assignment, python=sys.executable, before=str, **variables):
     (folder / "work/code").mkdir(parents=True)
     subprocess.run(["tar", "-xzf", cargo.agent], cwd=folder, check=True)
+    before(folder)
     (folder / "assignment.json").write_bytes(dump(assignment))
     env = {name: os.environ[name] for name in AWS_SETTINGS}
-    env |= {"PATH": os.defpath, "VIRTUAL_ENV": "none"}
+    env |= {"PATH": os.defpath, "VIRTUAL_ENV": "none"} | variables
     with (folder / "agent.log").open("w") as log:
         argv = [python, "-I", "-S", "agent"]
         return subprocess.Popen(argv, cwd=folder, env=env, stdout=log, stderr=log)

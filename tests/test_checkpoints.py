@@ -7,7 +7,7 @@ import pytest
 
 from spotrun.agent.checkpoints import Checkpoints
 from spotrun.agent.workspace import Code, Workspace, files_in
-from spotrun.aws.account import ensure_bucket
+from spotrun.aws.buckets import ensure_bucket
 from spotrun.aws.cloud import Cloud
 from spotrun.ledger.records import Claim
 

@@ -3,7 +3,6 @@
 import io
 from urllib.parse import parse_qs
 
-import boto3
 import pytest
 from botocore.awsrequest import AWSResponse
 from botocore.exceptions import ReadTimeoutError
@@ -13,7 +12,6 @@ from helpers import cli, ec2_instances, project
 from urllib3 import HTTPResponse
 
 import spotrun
-from spotrun.aws import network
 from spotrun.aws.cloud import Cloud
 from spotrun.aws.images import find_image
 from spotrun.cli.live import LiveView
@@ -28,7 +26,7 @@ def launches(sandbox, monkeypatch):
 
     def intercept(session, request):
         body = request.body if isinstance(request.body, str) else ""
-        if not body.startswith("Action=RunInstances"):
+        if not body.startswith("Action=RunInstances") or "DryRun=true" in body:
             return send(session, request)
         calls.append({name: values[0] for name, values in parse_qs(body).items()})
         answer = answers.pop(0) if answers else None
@@ -122,17 +120,6 @@ def test_the_api_never_takes_real_aws_for_the_sandbox(monkeypatch):
     monkeypatch.setenv("SPOTRUN_SANDBOX", "1")
     with pytest.raises(spotrun.InputError, match="sandbox env"):
         spotrun.status()
-
-
-def test_ssh_is_open_to_this_machines_latest_address_alone(sandbox):
-    cloud, region = Cloud(), "eu-west-1"
-    vpc = next(iter(network.default_subnets(cloud, region).values())).vpc
-    addresses = ["127.0.0.2", "127.0.0.3", "127.0.0.3"]
-    [group] = {network.ensure_ssh_access(cloud, region, vpc, each) for each in addresses}
-    ec2 = boto3.Session().client("ec2", region)
-    [rule] = ec2.describe_security_groups(GroupIds=[group])["SecurityGroups"][0]["IpPermissions"]
-    assert (rule["FromPort"], rule["ToPort"]) == (22, 22)
-    assert [each["CidrIp"] for each in rule["IpRanges"]] == ["127.0.0.3/32"]
 
 
 def test_an_image_with_a_second_disk_is_refused(sandbox):

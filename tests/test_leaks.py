@@ -5,8 +5,8 @@ import signal
 import subprocess
 import threading
 
-import boto3
 import pytest
+from accounts import client
 from hastened import agent_of, hastened, live_instances, wait_for_agent
 from helpers import (
     SPOTRUN,
@@ -29,10 +29,6 @@ from spotrun.sandbox import control
 from spotrun.scheduler import launcher, observer
 
 LOST_LAUNCH = {"service": "ec2", "request": "RunInstances"}
-
-
-def client(service, region="us-east-1"):
-    return boto3.Session().client(service, region)
 
 
 def strangers_instance():

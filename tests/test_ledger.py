@@ -6,7 +6,7 @@ import pytest
 from helpers import ROOT, make_launch
 
 import spotrun
-from spotrun.aws.account import ensure_bucket
+from spotrun.aws.buckets import ensure_bucket
 from spotrun.aws.cloud import Cloud
 from spotrun.aws.instances import Sighting
 from spotrun.ledger import keys

@@ -13,7 +13,7 @@ from hypothesis.stateful import (
     run_state_machine_as_test,
 )
 
-from spotrun.aws.account import ensure_bucket
+from spotrun.aws.buckets import ensure_bucket
 from spotrun.aws.cloud import Cloud
 from spotrun.ledger.history import History
 from spotrun.ledger.index import create_sweep

@@ -29,7 +29,8 @@ from spotrun.scheduler.refusals import Refusal
 from spotrun.scheduler.sightings import news
 from spotrun.spec.model import Fleet, TrialNeeds
 
-POOLS = make_pools(offers_by_region()["us-east-1"], TrialNeeds(gpus=0.25), Fleet(), 100)
+OFFERS = [o for o in offers_by_region()["us-east-1"] if o.type.architecture == "x86_64"]
+POOLS = make_pools(OFFERS, TrialNeeds(gpus=0.25), Fleet(), 100)
 CHEAPEST = next(pool for pool in POOLS if pool.offer.type.name == "g4dn.xlarge")
 LIMITS = Limits(budget_usd=10, grace_s=30, max_instances=4)
 
@@ -236,3 +237,19 @@ def test_a_new_instance_may_be_invisible_for_a_while():
 def test_an_end_that_nobody_saw_is_billed_to_the_watchdogs_limit(seen, watching, at, observed):
     [ended] = news([make_rental(phase="working", heard_at=1000)], seen, 5000, watching=watching)
     assert (ended.at, ended.observed) == (at, observed)
+
+
+@pytest.mark.parametrize(
+    ("state", "is_ended"),
+    [
+        ({}, False),
+        ({"stop": Stop(0, "failed", "")}, False),
+        ({"stop": Stop(0, "failed", ""), "interrupted": True}, True),
+        ({"stop": Stop(500, "cancelled", "")}, True),
+        ({"rentals": [make_rental(phase="kept", heard_at=490, stop_at=500)]}, True),
+    ],
+)
+def test_a_kept_instance_outlasts_only_a_failure(state, is_ended):
+    state = {"rentals": [make_rental(phase="kept", heard_at=490)]} | state
+    actions = decide(Snapshot(LIMITS, 0, **state), 500)
+    assert any(isinstance(each, Terminate) for each in actions) == is_ended

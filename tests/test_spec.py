@@ -156,7 +156,7 @@ def test_a_mistake_names_its_line_and_its_fix(tmp_path, text, line, advice):
         "secrets: [HF_TOKEN]",
         "data: {a: s3://b}",
         "deadline: 8h",
-        "fleet: {tags: {a: b}}",
+        "fleet: {hosts: [a]}",
         "fleet: {market: auto}",
         "metric: {name: a, target: 1}",
         "parameters: {a: {min: 0, max: 1}}",

@@ -3,6 +3,7 @@
 import os
 import shutil
 import subprocess
+import sys
 import time
 
 import pytest
@@ -63,7 +64,7 @@ def cloud_config():
 
 
 def test_user_data_holds_the_script_and_the_stop_time(cloud_config):
-    script, service, _ = (file["content"] for file in cloud_config["write_files"])
+    script, service, *_ = (file["content"] for file in cloud_config["write_files"])
     assert script == (ROOT / "templates/watchdog.sh").read_text()
     assert "/home/ubuntu 1800000000 10\n" in service
     assert "FailureAction=poweroff" in service
@@ -71,9 +72,29 @@ def test_user_data_holds_the_script_and_the_stop_time(cloud_config):
 
 @pytest.mark.skipif(not shutil.which("systemd-analyze"), reason="needs systemd-analyze")
 def test_systemd_accepts_the_units(cloud_config, tmp_path):
-    units = {os.path.basename(f["path"]): f["content"] for f in cloud_config["write_files"][1:]}
+    units = {os.path.basename(f["path"]): f["content"] for f in cloud_config["write_files"][1:3]}
     write(tmp_path, units)
     check = ["systemd-analyze", "verify", "--man=no", *(tmp_path / name for name in units)]
     done = subprocess.run(check, capture_output=True, text=True)
     assert done.returncode == 0
     assert "spotrun" not in done.stderr
+
+
+def test_cloud_init_accepts_the_user_data(tmp_path):
+    """CLOUD_INIT_PATH names an unpacked package, as installing it changes how a machine boots."""
+    if not (path := os.environ.get("CLOUD_INIT_PATH")):
+        assert not os.environ.get("REQUIRE_TOOLS")
+        pytest.skip("needs Debian's cloud-init, as .ci/run unpacks it")
+
+    def check(text):
+        (tmp_path / "user-data").write_text(text)
+        argv = [sys.executable, "-m", "cloudinit.cmd.main", "schema", "--config-file", "user-data"]
+        env = os.environ | {"PYTHONPATH": os.pathsep.join([os.environ["PYTHONPATH"], path])}
+        return subprocess.run(argv, cwd=tmp_path, env=env, capture_output=True, text=True)
+
+    key = KeyPair.generate()
+    text = user_data(key.private, key.public, key.public, 1_800_000_000)
+    done = check(text)
+    assert (done.returncode, done.stdout.startswith("Valid cloud-config")) == (0, True), done
+    assert "deprecat" not in (done.stdout + done.stderr).lower()
+    assert "ssh_deletekeys" in check(text.replace("deletekeys: true", "deletekeys: 3")).stderr

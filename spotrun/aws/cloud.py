@@ -113,7 +113,8 @@ class Cloud:
     def command(self, service: str, call: str, **arguments: object) -> str:
         """The `aws` command line for a call as boto3 names it, for the user to run."""
         words = ["aws", service, call.replace("_", "-")]
-        for name, value in (arguments | {"Profile": self.profile}).items():
+        region = arguments.pop("Region", None)
+        for name, value in (arguments | {"Region": region, "Profile": self.profile}).items():
             if value is not None:
                 text = value if isinstance(value, str) else json.dumps(value, default=str)
                 words += [f"--{botocore.xform_name(name, '-')}", text]

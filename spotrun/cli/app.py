@@ -26,6 +26,7 @@ from spotrun.cli.options import (
     with_keep_failed,
 )
 from spotrun.errors import InputError, SpotrunError
+from spotrun.startup import collect_garbage_less
 
 app = typer.Typer(
     help="Run a machine-learning sweep on EC2 spot instances, and see what each experiment cost.",
@@ -304,6 +305,7 @@ def _show_trials(sweep: "spotrun.Sweep", as_csv: bool, as_json: bool, *, ranking
 
 
 def main() -> None:
+    collect_garbage_less()
     output.tolerate_any_text()
     try:
         app(prog_name="spotrun")

@@ -14,13 +14,14 @@ from typing import TYPE_CHECKING, Any
 from boto3.exceptions import Boto3Error
 from botocore.config import Config
 from botocore.exceptions import BotoCoreError, ClientError
+from botocore.parsers import ResponseParserError
 
 from spotrun.ledger.records import dump
 
 if TYPE_CHECKING:
     from mypy_boto3_s3 import S3Client
 
-AWS_ERRORS = (BotoCoreError, ClientError, Boto3Error)
+AWS_ERRORS = (BotoCoreError, ClientError, Boto3Error, ResponseParserError)  # the last, a proxy's
 S3_CONFIG = Config(
     retries={"mode": "standard", "total_max_attempts": 5},
     connect_timeout=10,

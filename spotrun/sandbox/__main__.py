@@ -1,19 +1,26 @@
 """The sandbox's background process. It runs in its own folder, and holds that folder's lock."""
 
 import fcntl
+import functools
 import os
 from pathlib import Path
 
 from spotrun.sandbox.control import LOCK_FILE
+from spotrun.startup import collect_garbage_less
 
 
 def main() -> None:
+    collect_garbage_less()
     folder = Path.cwd()
     lock = (folder / LOCK_FILE).open("a")
     try:
         fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
     except BlockingIOError:
         return
+    import botocore.session
+
+    # moto opens a session for each service, and each would read the same large files again.
+    botocore.session.create_loader = functools.cache(botocore.session.create_loader)
     from spotrun.sandbox.server import Server
 
     Server(folder).serve()

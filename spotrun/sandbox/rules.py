@@ -113,7 +113,7 @@ def _machine(call: Call, conditions: Conditions) -> None:
         refuse_if(image.architecture not in runs, _BAD_VALUE, "The architectures do not match")
         is_elsewhere = zone and (name, zone) not in offered(call.region)
         refuse_if(is_elsewhere, "Unsupported", f"{name} is not supported in {zone}")
-    has_key = "KeyName" not in params or params["KeyName"] in backend.keypairs
+    has_key = "KeyName" not in params or params["KeyName"] in backend.key_pairs
     refuse_if(not has_key, "InvalidKeyPair.NotFound", "The key pair does not exist")
     user_data = base64.b64decode(params.get("UserData", ""))
     refuse_if(len(user_data) > 16384, _BAD_VALUE, "User data is limited to 16384 bytes")

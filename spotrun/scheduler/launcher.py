@@ -14,6 +14,7 @@ from spotrun.aws.launches import LaunchRefused, Order, Site, run_instance
 from spotrun.aws.market import live_offers
 from spotrun.aws.quotas import request_command
 from spotrun.aws.user_data import user_data
+from spotrun.cost.offers import Offer
 from spotrun.ledger import timing
 from spotrun.ledger.lease import Lease
 from spotrun.ledger.records import Event, Launch, Refused, Started
@@ -60,7 +61,7 @@ class Launcher:
         self._shipments: dict[str, _Shipment] = {}
         self._streaks: dict[str, list[Refusal]] = {}  # a region's latest refusals of one kind
         self._failures: dict[str, str] = {}
-        self._read_prices()
+        self._take_prices(supply.offers, supply.checked_at)
 
     @property
     def shipping(self) -> set[str]:
@@ -72,8 +73,8 @@ class Launcher:
 
     def refresh(self) -> None:
         self.access.follow()
-        if self._ledger.store.now() - self._fresh_at > _FRESH_S:
-            self._read_prices()
+        if time.time() - self._fresh_at > _FRESH_S:
+            self._take_prices(live_offers(self._cloud, self._supply.offers), time.time())
 
     def launch(self, rent: Rent, lease: Lease, record: Callable[[Event], None]) -> Refusal | None:
         """`record` must put its event in the ledger before it returns."""
@@ -165,13 +166,12 @@ class Launcher:
             return replace(refusal, kind="region")
         return refusal
 
-    def _read_prices(self) -> None:
+    def _take_prices(self, offers: list[Offer], read_at: float) -> None:
         supply = self._supply
-        offers = live_offers(self._cloud, supply.offers)
         offers = [each for each in offers if each.zone in supply.sites[each.region].subnets]
         needs = supply.source.spec.trial
         self.pools: list[Pool] = make_pools(offers, needs, self._fleet, supply.disk_gb)
-        self._fresh_at = self._ledger.store.now()
+        self._fresh_at = read_at
 
     def _describe(self, rent: Rent, site: Site, host_key: KeyPair) -> Launch:
         pool, offer = rent.pool, rent.pool.offer

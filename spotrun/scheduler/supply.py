@@ -1,6 +1,7 @@
 """What the spec may rent: the offers that fit, and why there are none."""
 
-from dataclasses import dataclass
+import time
+from dataclasses import dataclass, field
 
 from spotrun.aws import catalog
 from spotrun.aws.launches import Site
@@ -21,6 +22,7 @@ class Supply:
     offers: list[Offer]  # with their zones and prices when the account was checked
     quotas: dict[Quota, int]
     disk_gb: int
+    checked_at: float = field(default_factory=time.time)
 
 
 def listed_offers(source: SpecFile, default_region: str) -> list[Offer]:

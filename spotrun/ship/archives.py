@@ -11,10 +11,16 @@ from pathlib import Path
 
 from spotrun.ship.selection import Selection, unreadable
 
-_OWN_PARTS = ["__init__.py", "errors.py", "command.py", "agent", "ledger"]
+_OWN_PARTS = ["__init__.py", "errors.py", "command.py", "startup.py", "agent", "ledger"]
 _LIBRARIES = ["boto3", "botocore", "s3transfer", "jmespath", "dateutil", "urllib3", "six"]
 _SERVICES = {"s3", "sts"}
-_ENTRY_POINT = b"from spotrun.agent.__main__ import main\n\nmain()\n"
+_ENTRY_POINT = b"""from spotrun.startup import collect_garbage_less
+
+collect_garbage_less()
+from spotrun.agent.__main__ import main
+
+main()
+"""
 _COMPRESSION = 3
 
 

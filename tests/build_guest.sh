@@ -1,5 +1,5 @@
 #!/bin/sh
-# Usage, as root: build.sh FOLDER
+# Usage, as root: build_guest.sh FOLDER
 # Builds a Debian guest that stands in for an AMI: disk.img, vmlinuz and initrd.img.
 set -eu
 out=$1 root=$1/root

@@ -1,0 +1,93 @@
+"""The Python, the libraries and the scratch disk that an image gives to `setup` and the trials."""
+
+import os
+import subprocess
+
+import pytest
+from helpers import project, write
+
+import spotrun
+from spotrun.agent.environment import shared_environment
+from spotrun.aws.cloud import Cloud
+from spotrun.aws.images import find_image
+
+CUDA = "export LD_LIBRARY_PATH=/usr/local/cuda/lib64:/usr/lib\n"
+BASHRC = """
+    case $- in *i*) ;; *) return ;; esac
+    echo a banner
+    conda() { export CONDA_PREFIX=~/envs/$2 PATH=~/envs/$2/bin:$PATH; }
+    conda activate base
+    export LD_LIBRARY_PATH=$CONDA_PREFIX/lib:$LD_LIBRARY_PATH
+"""
+
+
+@pytest.fixture
+def image(tmp_path, monkeypatch):
+    """A root folder that is also the home, with the CUDA settings of a Deep Learning AMI."""
+    monkeypatch.delenv("VIRTUAL_ENV", raising=False)
+    monkeypatch.delenv("CONDA_PREFIX", raising=False)
+    monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.setenv("SPOTRUN_IMAGE_ROOT", str(tmp_path))
+    return write(tmp_path, {".profile": f"PATH=/usr/bin:/bin\n{CUDA}. ~/.bashrc", ".bashrc": ""})
+
+
+def fake_python(folder):
+    write(folder, {"bin/python": f"#!/bin/sh\necho {folder.name}"})
+    (folder / "bin/python").chmod(0o755)
+
+
+def run(line, env):
+    return subprocess.check_output(["bash", "-c", line], env=env, text=True).split()
+
+
+def test_pytorchs_venv_is_active_without_the_images_cudnn(image):
+    venv = image / "opt/pytorch"
+    fake_python(venv)
+    write(venv, {"bin/activate": f'echo "$UNSET"; export VIRTUAL_ENV={venv} PATH={venv}/bin:$PATH'})
+    env = shared_environment(image / "agent", {})
+    assert run("python", env) == ["pytorch"]
+    assert "LD_LIBRARY_PATH" not in env
+    assert shared_environment(image / "agent", {"LD_LIBRARY_PATH": "/x"})["LD_LIBRARY_PATH"] == "/x"
+
+
+def test_an_environment_behind_bashrcs_guard_reaches_setup_scripts_and_trials(image):
+    write(image, {".bashrc": BASHRC, "setup.sh": "python; conda activate other; python"})
+    for name in ("base", "other"):
+        fake_python(image / "envs" / name)
+    env = shared_environment(image / "agent", {})
+    assert run("bash ~/setup.sh; python", env) == ["base", "other", "base"]
+    assert env["LD_LIBRARY_PATH"] == f"{image}/envs/base/lib"
+
+
+def test_scratch_is_the_instance_storage_only_when_that_is_mounted(image, monkeypatch):
+    monkeypatch.setenv("VIRTUAL_ENV", "given")
+    (disk := image / "opt/dlami/nvme").mkdir(parents=True)
+    assert shared_environment(image, {})["SPOTRUN_SCRATCH"] == str(image / "scratch")
+    if os.geteuid() or subprocess.run(["mount", "-t", "tmpfs", "none", disk]).returncode:
+        pytest.skip("needs to mount a small file system")
+    try:
+        env = shared_environment(image, {})
+        assert run("mktemp", env)[0].startswith(env["SPOTRUN_SCRATCH"])
+        assert env["SPOTRUN_SCRATCH"] == str(disk / "spotrun")
+    finally:
+        subprocess.run(["umount", disk], check=True)
+
+
+def test_the_newest_line_of_each_kind_and_architecture_is_found(sandbox):
+    cloud = Cloud()
+    for kind, architecture, ending in [
+        ("pytorch", "x86_64", "PyTorch 2.14 (Ubuntu 26.04) 20261212"),
+        ("base", "x86_64", "(Ubuntu 24.04) 20261215"),
+        ("pytorch", "arm64", "PyTorch 2.12 (Ubuntu 24.04) 20261210"),
+        ("base", "arm64", "(Ubuntu 24.04) 20261214"),
+    ]:
+        assert find_image(cloud, "us-east-1", kind, architecture).name.endswith(ending)
+
+
+def test_arm_is_rented_only_by_name_and_unsupported_families_say_why(tmp_path):
+    spec = project(tmp_path, "command: echo")
+    assert not any(pool.instance_type.startswith("g5g") for pool in spotrun.plan(spec).pools)
+    assert spotrun.plan(spec, overrides=["fleet.gpu=T4G"]).pools[0].instance_type == "g5g.xlarge"
+    for name, why in [("p3.2xlarge", "driver cannot run"), ("g6f.large", "fraction of a GPU")]:
+        with pytest.raises(spotrun.InputError, match=why):
+            spotrun.plan(spec, overrides=[f"fleet.instance_types={name}"])
