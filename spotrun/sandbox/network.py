@@ -5,6 +5,7 @@ from typing import Any
 
 from moto.ec2.models import elastic_network_interfaces
 from moto.ec2.models.instances import Instance
+from moto.ec2.models.subnets import SubnetBackend
 from moto.ec2.models.vpcs import VPCBackend
 
 LOOPBACK = "127.0.0.1"
@@ -12,7 +13,7 @@ _EVERYWHERE = "0.0.0.0/0"
 
 
 def wire_up() -> None:
-    create_default_vpc = VPCBackend.create_default_vpc
+    create_default_vpc, create_subnet = VPCBackend.create_default_vpc, SubnetBackend.create_subnet
 
     def with_gateway(backend: Any) -> Any:
         vpc, gateway = create_default_vpc(backend), backend.create_internet_gateway()
@@ -20,8 +21,14 @@ def wire_up() -> None:
         backend.create_route(_main_table(backend, vpc.id).id, _EVERYWHERE, gateway_id=gateway.id)
         return vpc
 
+    def default_only_in_the_default_vpc(backend: Any, *args: Any, **kwargs: Any) -> Any:
+        subnet = create_subnet(backend, *args, **kwargs)
+        subnet.default_for_az &= bool(backend.get_vpc(subnet.vpc_id).is_default)
+        return subnet
+
     for owner, name, replacement in [
         (VPCBackend, "create_default_vpc", with_gateway),
+        (SubnetBackend, "create_subnet", default_only_in_the_default_vpc),
         # moto's own are the addresses of other people's machines.
         (elastic_network_interfaces, "random_public_ip", lambda: LOOPBACK),
         (Instance, "private_ip_address", LOOPBACK),
