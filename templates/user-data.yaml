@@ -5,6 +5,9 @@ ssh_keys:
   ed25519_public: {{host_public_key}}
 ssh_authorized_keys:
   - {{client_public_key}}
+bootcmd:
+  # runcmd waits for the image's own services, and one of those may hang. This must not wait.
+  - (sleep 120; sh /etc/spotrun/start.sh) </dev/null >/dev/null 2>&1 &
 write_files:
   - path: /etc/spotrun/watchdog.sh
     permissions: "0755"
@@ -31,8 +34,10 @@ write_files:
     content: |
       APT::Periodic::Enable "0";
       DPkg::Lock::Timeout "300";
+  - path: /etc/spotrun/start.sh
+    content: |
+      systemctl enable --now spotrun-watchdog.timer
+      # Or logind would delete the data loaders' shared memory once SSH logs out.
+      loginctl enable-linger {{user}}
 runcmd:
-  - [systemctl, daemon-reload]
-  - [systemctl, enable, --now, spotrun-watchdog.timer]
-  # Or logind would delete the data loaders' shared memory once SSH logs out.
-  - [loginctl, enable-linger, {{user}}]
+  - [sh, /etc/spotrun/start.sh]

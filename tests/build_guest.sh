@@ -11,6 +11,7 @@ udev,cloud-init,python3-cffi-backend,openssh-server,sudo,python3-venv,iproute2" 
 cat >"$root/etc/cloud/cloud.cfg.d/99-test.cfg" <<CONFIG
 datasource_list: [NoCloud]
 network: {config: disabled}
+locale: false
 system_info:
   default_user:
     name: ubuntu

@@ -1,13 +1,15 @@
 """Each mistake in an account is found before anything is rented, and its fix mends it."""
 
 import pytest
-from accounts import G_SPOT, RUN, client, make_group, make_vpc, run_fix
+from accounts import G_SPOT, RUN, client, make_group, make_vpc, ready_site, run_fix
+from botocore.stub import Stubber
 from helpers import cli, cli_json, project
 
 import spotrun
+from spotrun.aws.cloud import Cloud
 from spotrun.aws.meanings import as_cloud_errors
-from spotrun.aws.policies import policy
-from spotrun.aws.roles import SPOT_ROLE
+from spotrun.aws.policies import policy, simulate
+from spotrun.aws.roles import SPOT_ROLE, create_profile, role_of_profile
 from spotrun.sandbox import control
 
 
@@ -168,6 +170,54 @@ def test_what_a_dry_run_shows_fails_only_if_it_will_last(inject):
     assert statuses(problems()) == {"launch": "warning"}
     inject({"service": "ec2", "region": "us-west-2", "code": "AuthFailure"})
     assert "enable-region" in problems("fleet.regions=us-west-2")["prices"].fix
+
+
+def test_a_type_that_an_organisation_bars_gives_way_to_the_next(inject):
+    ready_site("us-east-1")
+    denial = RUN | {"code": "UnauthorizedOperation", "dry_runs": True}
+    denial["message"] = "with an explicit deny in a service control policy"
+    inject(denial | {"times": 1})
+    assert problems()["launch"].detail == "Your organisation does not allow g4dn.xlarge."
+    inject(denial)
+    check = problems("fleet.instance_types=[g4dn.xlarge, g4dn.2xlarge]")["launch"]
+    assert (check.status, check.fix) == ("failed", None)
+
+
+@pytest.mark.parametrize(
+    ("result", "is_certain"),
+    [
+        ({}, True),
+        ({"EvalDecision": "explicitDeny", "MatchedStatements": [{"SourcePolicyId": "a"}]}, True),
+        ({"EvalDecision": "explicitDeny"}, False),
+        ({"OrganizationsDecisionDetail": {"AllowedByOrganizations": False}}, False),
+        ({"MissingContextValues": ["aws:SourceIp"]}, False),
+        ({"EvalActionName": "s3:PutObject"}, False),
+    ],
+)
+def test_the_simulator_is_believed_only_where_it_can_know(sandbox, result, is_certain):
+    cloud, usual = (
+        Cloud(),
+        {"EvalActionName": "ec2:DescribeInstances", "EvalDecision": "implicitDeny"},
+    )
+    with Stubber(cloud.iam()) as stub:
+        stub.add_response("simulate_principal_policy", {"EvaluationResults": [usual | result]})
+        statement = policy("user")["Statement"][:1]
+        [denial] = simulate(cloud, cloud.identity.arn, statement, "us-east-1", {})
+    assert denial.is_certain == is_certain
+
+
+def test_what_is_only_just_created_is_asked_for_again(inject):
+    inject({"service": "iam", "request": "AddRole", "code": "NoSuchEntity", "times": 1})
+    cloud = Cloud()
+    create_profile(cloud, "late", "late")
+    assert role_of_profile(cloud, "late").endswith(":role/late")
+
+
+def test_gc_goes_on_past_a_closed_region(inject):
+    ready_site("us-west-2")
+    inject({"service": "ec2", "region": "us-west-2", "code": "UnauthorizedOperation"})
+    [closed] = [each for each in spotrun.gc(confirm=lambda _: False) if each.error]
+    assert (closed.kind, closed.id) == ("region", "us-west-2")
 
 
 def test_ssh_is_not_opened_without_this_machines_address(tmp_path, conditions):

@@ -59,7 +59,7 @@ class Guest:
         return self.ssh(line).communicate()[0].strip()
 
     def note(self, event):
-        print(f"{time.monotonic() - self.started_at:4.0f} s  {event}")
+        print(f"{time.monotonic() - self.started_at:4.0f} s  {event}", flush=True)
 
     def wait_for_power_off(self, why):
         assert self.qemu.wait(PATIENCE_S) == 0
@@ -70,9 +70,9 @@ class Guest:
 
 
 @contextmanager
-def booted(folder, client_key, stop_at):
+def booted(folder, client_key, stop_at, more=""):
     guest = Guest(folder, client_key, stop_at)
-    options = "root=/dev/vda console=ttyS0 systemd.journald.forward_to_console=1"
+    options = f"root=/dev/vda console=ttyS0 systemd.journald.forward_to_console=1 {more}"
     argv = [
         *["qemu-system-x86_64", "-accel", "tcg", "-m", "1024", "-display", "none", "-snapshot"],
         *["-kernel", GUEST / "vmlinuz", "-initrd", GUEST / "initrd.img", "-append", options],
@@ -124,8 +124,9 @@ def test_the_code_arrives_runs_and_the_guest_powers_off(tmp_path, cargo, sandbox
     assert log_tail(ledger.store, keys.trial_log("0001", 1), 9) == "42"
 
 
-def test_it_powers_off_at_its_stop_time_with_nobody_connecting(tmp_path):
-    with booted(tmp_path, KeyPair.generate(), time.time()) as guest:
+def test_it_powers_off_at_its_stop_time_with_nobody_connecting_and_no_runcmd(tmp_path):
+    stuck = "systemd.mask=cloud-final.service"
+    with booted(tmp_path, KeyPair.generate(), time.time(), stuck) as guest:
         guest.wait_for_power_off("its share of the budget is spent")
 
 

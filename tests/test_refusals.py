@@ -32,6 +32,7 @@ POOLS = make_pools(
 HERE, NEXT_ZONE, NEXT_REGION, STOP = "us-east-1a", "us-east-1b", "us-west-2a", "stop"
 PROFILE = "Value (x) for parameter iamInstanceProfile.name is invalid"
 FREE_PLAN = "The specified instance type is not eligible for Free Tier"
+ORGANISATION = "Not authorized, with an explicit deny in a service control policy"
 # The code and its text, words of our message, and where to launch at once and an hour later.
 REFUSALS = [
     ("InsufficientInstanceCapacity", "", "to spare", NEXT_ZONE, HERE),
@@ -50,6 +51,7 @@ REFUSALS = [
     ("VPCIdNotSpecified", "", "no default VPC", NEXT_REGION, NEXT_REGION),
     ("InvalidBlockDeviceMapping", "", "the image's size", NEXT_REGION, NEXT_REGION),
     ("UnauthorizedOperation", "", "spotrun policy", NEXT_REGION, NEXT_REGION),
+    ("UnauthorizedOperation", ORGANISATION, "your organisation", NEXT_REGION, NEXT_REGION),
     ("OptInRequired", "", "not activated", STOP, STOP),
     ("InvalidParameterCombination", FREE_PLAN, "free plan", STOP, STOP),
     ("AuthFailure.ServiceLinkedRoleCreationNotPermitted", "", "service-linked", STOP, STOP),

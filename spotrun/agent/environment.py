@@ -31,7 +31,8 @@ def shared_environment(folder: Path, user_env: dict[str, str]) -> dict[str, str]
     storage = instance_storage()
     scratch = storage / "spotrun" if storage else folder / "scratch"
     (scratch / "tmp").mkdir(parents=True, exist_ok=True)
-    env |= {"TMPDIR": str(scratch / "tmp")} if storage else {}
+    if storage or "TMPDIR" not in env:  # newer Ubuntus keep /tmp in memory
+        env["TMPDIR"] = str(scratch / "tmp")
     env |= {"SPOTRUN_SCRATCH": str(scratch), "PYTHONUNBUFFERED": "1"}
     return env | {"PIP_DISABLE_PIP_VERSION_CHECK": "1"} | user_env
 

@@ -1,6 +1,7 @@
 """What a sweep needs of an account: `doctor` and `policy`."""
 
 import os
+import re
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
@@ -30,12 +31,14 @@ def doctor(
     return survey(cloud, source, listed_offers(source, cloud.region), trials, draft.limits).checks
 
 
-def policy(kind: str, spec: Path | None, overrides: Iterable[str]) -> Any:
+def policy(kind: str, spec: Path | None, overrides: Iterable[str], role: str | None = None) -> Any:
     """Without the statements that the spec's own groups make needless."""
     if kind not in policies.KINDS:
         raise InputError(f"There is no policy `{kind}`. {suggest(kind, policies.KINDS)}")
+    if role is not None and not re.fullmatch(r"[\w+=,.@/-]+", role):
+        raise InputError("--role takes a role's name, after any path, as in lab/runner.")
     fleet = _source(spec, overrides).spec.fleet
-    document = policies.policy(kind, bucket=fleet.bucket, role=fleet.instance_profile)
+    document = policies.policy(kind, bucket=fleet.bucket, role=role or fleet.instance_profile)
     if fleet.security_groups:
         statements = document["Statement"]
         document["Statement"] = [s for s in statements if not s.get("Sid", "").endswith("OwnGroup")]

@@ -5,18 +5,21 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
+from botocore.exceptions import ClientError
+
 from spotrun.api.reading import read_sweep
 from spotrun.aws import leftovers
 from spotrun.aws.buckets import default_bucket, known_buckets
 from spotrun.aws.cloud import Cloud
 from spotrun.aws.instances import BUCKET_TAG, Sighting, sight_tagged, terminate_instance
-from spotrun.aws.meanings import as_cloud_errors, explain
+from spotrun.aws.meanings import DENIED_CODES, as_cloud_errors, explain
+from spotrun.errors import CloudError
 from spotrun.ledger import keys
 from spotrun.ledger.index import sweeps_in
 from spotrun.ledger.journal import Journal
 from spotrun.ledger.lease import Lease
 from spotrun.ledger.records import TERMINATED, Ended, Started
-from spotrun.ledger.store import AWS_ERRORS
+from spotrun.ledger.store import AWS_ERRORS, error_code
 from spotrun.ledger.sweep import Ledger
 from spotrun.report.sweep import Leftover
 
@@ -43,6 +46,8 @@ def gc(*, confirm: Callable[[list[Leftover]], bool] = lambda _: True) -> list[Le
 
 
 def _remove(find: _Find) -> Leftover:
+    if find.leftover.error:
+        return find.leftover
     try:
         error = None if find.remove() else "EC2 has not confirmed it. Run `spotrun gc` again."
     except AWS_ERRORS as refusal:
@@ -60,16 +65,38 @@ class _Survey:
             used = {entry.key.removeprefix(keys.REGIONS) for entry in entries}
         else:
             self._tags = [cloud.config.fleet.bucket or default_bucket(cloud.account)]
-            used = leftovers.enabled_regions(cloud)
-        self._regions = sorted(used | {cloud.region})
+            used = set()
+        self._regions: list[str] = []
+        self._seen: list[Sighting] = []
+        self._closed: dict[str, str] = {}  # why, of the regions that sweeps have used
         # EC2 before the ledger, where a launch is recorded first.
-        everything = sight_tagged(cloud, BUCKET_TAG, self._tags, set(self._regions))
-        self._seen = [each for each in everything if not each.gone]
+        for region in sorted(
+            used | {cloud.region} if buckets else leftovers.enabled_regions(cloud)
+        ):
+            try:
+                everything = sight_tagged(cloud, BUCKET_TAG, self._tags, {region})
+            except ClientError as error:
+                if error_code(error) not in (*DENIED_CODES, "AuthFailure"):
+                    raise
+                self._closed |= {region: explain(error)} if region in used else {}
+            else:
+                self._regions.append(region)
+                self._seen += [each for each in everything if not each.gone]
+        if not self._regions:
+            raise CloudError(
+                "EC2 lets these credentials list instances nowhere. See `spotrun doctor`."
+            )
         self._sweeps = sweeps_in(buckets)
 
     def finds(self) -> Iterator[_Find]:
         for sweep in sorted({each.sweep for each in self._seen}):
             yield from self._instances(sweep)
+        for region, refusal in self._closed.items():
+            why = "a sweep has used it, and it cannot be looked into"
+            found = Leftover(
+                kind="region", id=region, region=region, sweep=None, reason=why, error=refusal
+            )
+            yield _Find(found, lambda: False)
         cloud = self._cloud
         for region in self._regions:
             for volume, sweep in leftovers.loose_volumes(cloud, region, self._tags).items():

@@ -9,7 +9,7 @@ from botocore.exceptions import ClientError
 
 from spotrun import resources
 from spotrun.aws.cloud import Cloud
-from spotrun.aws.meanings import DENIED_CODES, unless
+from spotrun.aws.meanings import DENIED_CODES, once_visible, unless
 from spotrun.errors import CloudError
 from spotrun.ledger.store import Store, error_code
 
@@ -76,10 +76,7 @@ def ensure_bucket(cloud: Cloud, region: str, name: str | None = None) -> Store:
     bucket = found or _create(cloud, region, name or default)
     # The settings of a bucket that the user brought are the user's.
     if not found or bucket.bucket == default:
-        for call, argument, value in missing_settings(cloud, bucket).values():
-            # New buckets are private and encrypted anyway, and organisations often deny this.
-            with unless("OperationAborted", *DENIED_CODES):
-                getattr(cloud.s3(bucket.region), call)(Bucket=bucket.bucket, **{argument: value})
+        once_visible(lambda: _protect(cloud, bucket), "NoSuchBucket")
     if bucket.bucket != default:
         with suppress(OSError):  # --bucket still finds it
             _used_buckets(cloud).mkdir(parents=True, exist_ok=True)
@@ -121,6 +118,13 @@ def missing_settings(cloud: Cloud, bucket: Store) -> dict[str, Setting]:
                 {"Rules": [*rules, _ABORT_RULE]},  # the call replaces them all
             )
     return missing
+
+
+def _protect(cloud: Cloud, bucket: Store) -> None:
+    for call, argument, value in missing_settings(cloud, bucket).values():
+        # New buckets are private and encrypted anyway, and organisations often deny this.
+        with unless("OperationAborted", *DENIED_CODES):
+            getattr(cloud.s3(bucket.region), call)(Bucket=bucket.bucket, **{argument: value})
 
 
 def _create(cloud: Cloud, region: str, name: str) -> Store:

@@ -123,8 +123,9 @@ class Cloud:
     def sign_in_command(self) -> str:
         settings = self._core.get_scoped_config()
         is_sso = "sso_session" in settings or "sso_start_url" in settings
+        way = "sso login" if is_sso else "login" if "login_session" in settings else "configure"
         option = f" --profile {shlex.quote(self.profile)}" if self.profile else ""
-        return f"aws {'sso login' if is_sso else 'configure'}{option}"
+        return f"aws {way}{option}"
 
     def _client(self, service: Any, region: str, config: Config) -> Any:
         if (key := (service, region, config)) not in self._clients:

@@ -6,13 +6,17 @@ import http.client
 import ipaddress
 import os
 import re
+import ssl
 import time
 import urllib.request
 from collections.abc import Mapping
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
+from botocore.httpsession import get_cert_path
+
 from spotrun.aws.cloud import Cloud
-from spotrun.aws.meanings import unless
+from spotrun.aws.meanings import DENIED_CODES, once_visible, unless
 from spotrun.errors import CloudError
 from spotrun.ledger import timing
 
@@ -29,9 +33,13 @@ _RULE_LIFE_S = 86400
 def own_address() -> str:
     url = os.environ.get("SPOTRUN_IP_ECHO_URL", _ECHO_URL)
     # Never through a proxy: SSH will not go through it, so its address is the wrong one.
-    opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+    handlers: list[urllib.request.BaseHandler] = [urllib.request.ProxyHandler({})]
     try:
-        with opener.open(url, timeout=10) as reply:
+        if url.startswith("https"):  # python.org's Python for macOS comes with no certificates
+            trusted = ssl.create_default_context()
+            trusted.load_verify_locations(os.environ.get("AWS_CA_BUNDLE") or get_cert_path(True))
+            handlers.append(urllib.request.HTTPSHandler(context=trusted))
+        with urllib.request.build_opener(*handlers).open(url, timeout=10) as reply:
             return str(ipaddress.IPv4Address(reply.read(64).decode().strip()))
     except (OSError, ValueError, http.client.HTTPException) as error:
         raise CloudError(
@@ -75,8 +83,11 @@ def ensure_ssh_access(
     while time.monotonic() < give_up_at:
         # A new group can be invisible for a while, to any of these calls.
         with unless("InvalidGroup.NotFound", "InvalidGroup.Duplicate"):
-            group = _find_or_create_group(cloud, region, vpc, tags)
-            _admit(cloud, region, group, f"{address}/32", machine)
+            found = find_groups(cloud, region, group_name=GROUP, vpc_id=vpc)
+            group = found[0] if found else _create_group(cloud, region, vpc, tags)
+            admit = partial(_admit, cloud, region, group, f"{address}/32", machine)
+            # So can its tag, on which the permission to change it rests.
+            once_visible(admit, *([] if found else DENIED_CODES))
             return group["GroupId"]
         time.sleep(1)
     raise CloudError(f"The new security group in {region} has not appeared. Submit again.")
@@ -105,9 +116,7 @@ def _admit(cloud: Cloud, region: str, group: Group, cidr: str, machine: str) -> 
             )
 
 
-def _find_or_create_group(cloud: Cloud, region: str, vpc: str, tags: Mapping[str, str]) -> Group:
-    if found := find_groups(cloud, region, group_name=GROUP, vpc_id=vpc):
-        return found[0]
+def _create_group(cloud: Cloud, region: str, vpc: str, tags: Mapping[str, str]) -> Group:
     made = cloud.ec2(region).create_security_group(
         GroupName=GROUP,
         Description=GROUP_DESCRIPTION,

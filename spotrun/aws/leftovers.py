@@ -3,17 +3,11 @@
 from spotrun.aws.cloud import Cloud
 from spotrun.aws.firewall import GROUP, GROUP_DESCRIPTION, find_groups
 from spotrun.aws.instances import BUCKET_TAG, SWEEP_TAG
-from spotrun.aws.meanings import DENIED_CODES, unless
+from spotrun.aws.meanings import unless
 
 
 def enabled_regions(cloud: Cloud) -> set[str]:
-    """Without those that an organisation has closed."""
-    regions = set()
-    for each in cloud.ec2(cloud.region).describe_regions()["Regions"]:
-        with unless(*DENIED_CODES):
-            cloud.ec2(each["RegionName"]).describe_instances(MaxResults=5)
-            regions.add(each["RegionName"])
-    return regions
+    return {each["RegionName"] for each in cloud.ec2(cloud.region).describe_regions()["Regions"]}
 
 
 def loose_volumes(cloud: Cloud, region: str, buckets: list[str]) -> dict[str, str]:

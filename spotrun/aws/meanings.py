@@ -2,7 +2,7 @@
 
 import sys
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, Literal
 
@@ -14,7 +14,7 @@ from spotrun.ledger.store import AWS_ERRORS, error_code, stamped_at
 
 RefusalKind = Literal[
     "capacity", "price", "unsupported", "subnet", "quota", "storage", "throttled", "not yet",
-    "region", "account", "unanswered",
+    "barred", "region", "account", "unanswered",
 ]  # fmt: skip
 
 SIGN_IN_CODES = (
@@ -25,26 +25,32 @@ SIGN_IN_CODES = (
 )  # fmt: skip
 DENIED_CODES = ("AccessDenied", "AccessDeniedException", "UnauthorizedOperation", "403")
 NO_SPOT_ROLE = "AuthFailure.ServiceLinkedRoleCreationNotPermitted"
+INSTALL_CRT = "pip install 'boto3[crt]'"
 CLOCK_TOLERANCE_S = 270  # AWS refuses a signature that is five minutes off
 
+_JUST_CREATED_S = 20
 _SIGN_IN_ERRORS = (
     exceptions.CredentialRetrievalError,
     exceptions.PartialCredentialsError,
     exceptions.SSOError,
     exceptions.TokenRetrievalError,
+    getattr(exceptions, "LoginError", exceptions.SSOError),  # of `aws login`, in newer releases
 )
-_SIGN_IN = "Sign in again, with `aws sso login` or `aws configure`."
+_SIGN_IN = "Sign in again, with `aws login`, `aws sso login` or `aws configure`."
 _PERMISSIONS = "`spotrun policy` prints the permissions that these credentials need."
 _QUOTA = "Other instances count against this quota, and so do those that have just ended."
 # Neither the code nor the message of these says enough alone.
 _NEW_PROFILE = "InvalidParameterValue", "iaminstanceprofile"
 _FREE_PLAN = "InvalidParameterCombination", "free tier"
+_ORGANISATION = "UnauthorizedOperation", "service control policy"
 
 # By code, or by code and a word of the message: what it means for a launch, and the advice.
 _MEANINGS: dict[str | tuple[str, str], tuple[RefusalKind, str]] = {
     **dict.fromkeys(SIGN_IN_CODES, ("not yet", _SIGN_IN)),
     **dict.fromkeys(DENIED_CODES, ("region", _PERMISSIONS)),
     "InsufficientInstanceCapacity": ("capacity", ""),
+    "InsufficientCapacity": ("capacity", ""),
+    "UnfulfillableCapacity": ("capacity", ""),
     "SpotMaxPriceTooLow": ("price", ""),
     "Unsupported": ("unsupported", "Add to `fleet.regions`, or allow other instance types."),
     "InsufficientFreeAddressesInSubnet": ("subnet", "Add a larger one to `fleet.subnets`."),
@@ -55,6 +61,11 @@ _MEANINGS: dict[str | tuple[str, str], tuple[RefusalKind, str]] = {
         "Lower `fleet.disk`, run `spotrun gc`, or raise the gp3 quota in Service Quotas.",
     ),
     "RequestLimitExceeded": ("throttled", ""),
+    "RequestResourceCountExceeded": ("throttled", ""),
+    _ORGANISATION: (
+        "barred",
+        "Ask your organisation which `fleet.regions`, `instance_types` and `tags` it allows.",
+    ),
     "InstanceLimitExceeded": ("not yet", "Instances that have just ended count for a while."),
     "InvalidGroup.NotFound": ("not yet", "A new security group takes a while to reach EC2."),
     _NEW_PROFILE: ("not yet", "A new instance profile takes a while to reach EC2."),
@@ -110,6 +121,8 @@ def explain(error: Exception) -> str:
         return "No AWS credentials were found. Run `aws configure`, or try it with --sandbox."
     if isinstance(error, exceptions.ProfileNotFound):
         return f"{text}. `aws configure list-profiles` lists the ones there are."
+    if isinstance(error, exceptions.MissingDependencyException):
+        return f"This way of signing in needs another package. Run `{INSTALL_CRT}`."
     if isinstance(error, _SIGN_IN_ERRORS):
         return f"{text}. {_SIGN_IN}"
     if isinstance(error, ClientError):
@@ -157,6 +170,17 @@ def unless(*codes: str) -> Iterator[None]:
             raise
 
 
+def once_visible(call: Callable[[], object], *codes: str) -> None:
+    """Repeats a call for as long as these errors can mean "it has only just been created"."""
+    give_up_at = time.monotonic() + _JUST_CREATED_S
+    while time.monotonic() < give_up_at:
+        with unless(*codes):
+            call()
+            return
+        time.sleep(1)
+    call()
+
+
 @contextmanager
 def as_cloud_errors() -> Iterator[None]:
     try:
@@ -166,7 +190,7 @@ def as_cloud_errors() -> Iterator[None]:
 
 
 def _meaning(error: ClientError) -> tuple[RefusalKind, str] | None:
-    for code, word in (_NEW_PROFILE, _FREE_PLAN):
+    for code, word in (_NEW_PROFILE, _FREE_PLAN, _ORGANISATION):
         if error_code(error) == code and word in str(error).lower():
             return _MEANINGS[code, word]
     return _MEANINGS.get(error_code(error))

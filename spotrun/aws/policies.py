@@ -61,10 +61,17 @@ def simulate(
 def _is_certain(result: Any) -> bool:
     """The simulator cannot follow all conditions, an organisation's rules or a bucket's policy."""
     organisation = result.get("OrganizationsDecisionDetail", {})
-    resources = result.get("ResourceSpecificResults", [])
+    boundary = result.get("PermissionsBoundaryDecisionDetail", {})
+    parts = [result, *result.get("ResourceSpecificResults", [])]
+    # An organisation's statements are never listed.
+    is_unexplained = result["EvalDecision"] == "explicitDeny" and not any(
+        each.get("MatchedStatements") for each in parts
+    )
     return (
         organisation.get("AllowedByOrganizations", True)
-        and not any(each.get("MissingContextValues") for each in [result, *resources])
+        and boundary.get("AllowedByPermissionsBoundary", True)
+        and not is_unexplained
+        and not any(each.get("MissingContextValues") for each in parts)
         and not result["EvalActionName"].endswith(("Object", "Upload", "ListBucket"))
     )
 

@@ -2,10 +2,11 @@
 
 import hashlib
 import json
+from functools import partial
 
 from spotrun.aws.buckets import default_bucket
 from spotrun.aws.cloud import Cloud
-from spotrun.aws.meanings import DENIED_CODES, unless
+from spotrun.aws.meanings import DENIED_CODES, once_visible, unless
 from spotrun.aws.policies import policy
 
 ROLE = "spotrun-instance"
@@ -58,7 +59,7 @@ def create_profile(cloud: Cloud, name: str, bucket: str) -> None:
         # A profile holds one role, so the second try to add it is over a limit.
         done_before = "LimitExceeded" if call.startswith("add_") else "EntityAlreadyExists"
         with unless(done_before):
-            getattr(cloud.iam(), call)(**arguments)
+            once_visible(partial(getattr(cloud.iam(), call), **arguments), "NoSuchEntity")
 
 
 def create_spot_role(cloud: Cloud) -> None:

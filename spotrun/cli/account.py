@@ -41,6 +41,9 @@ def policy(
     spec: OptionalSpec = None,
     overrides: Overrides = None,
     bucket: Annotated[str | None, typer.Option(metavar="NAME", help="For this bucket.")] = None,
+    role: Annotated[
+        str | None, typer.Option(metavar="NAME", help="For instances with this role.")
+    ] = None,
     as_json: Annotated[bool, typer.Option("--json", hidden=True)] = True,
     in_sandbox: Annotated[bool, typer.Option("--sandbox", hidden=True)] = False,
 ) -> None:
@@ -48,4 +51,4 @@ def policy(
     from spotrun.api import checking
 
     remember(bucket=bucket)
-    output.print_json(checking.policy(kind, spec, overrides or ()))
+    output.print_json(checking.policy(kind, spec, overrides or (), role))

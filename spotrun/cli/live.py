@@ -74,16 +74,15 @@ class LiveView:
         for instance in sweep.instances:
             state = tables.instance_state(instance)
             was_reclaimed = instance.reclaimed and instance.ended_at
-            if not self._changed(instance.id, state):
-                continue
-            if instance.state == "kept":
-                self._announce_kept(sweep, instance)
-            elif was_reclaimed or not self._redraws:
+            if self._changed(instance.id, state) and (was_reclaimed or not self._redraws):
                 self.say(f"{instance.id} ({instance.instance_type}, {instance.zone}): {state}")
         ended = [t for t in sweep.trials if t.state in ("succeeded", "failed")]
         news = [trial for trial in ended if self._changed(trial.id, trial.state)]
         for trial in news:
             self._announce(sweep, trial)
+        for instance in sweep.instances:
+            if self._changed(f"kept {instance.id}", instance.state) and instance.state == "kept":
+                self._announce_kept(sweep, instance)
         if self._redraws:
             bar = ProgressBar(total=len(sweep.trials), completed=len(ended), width=50)
             self._live.start()

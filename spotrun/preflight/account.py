@@ -49,10 +49,10 @@ class AccountChecks:
 
     def run(self) -> Account:
         for name, check in [
-            ("permissions", self._permissions),
-            ("bucket", self._bucket),
-            ("instance role", self._instance_role),
+            ("instance role", self._instance_role),  # first, as the others' fixes name it
             ("spot role", self._spot_role),
+            ("bucket", self._bucket),
+            ("permissions", self._permissions),
         ]:
             with self._findings.about(name):
                 check(name)
@@ -138,6 +138,8 @@ class AccountChecks:
         findings, account = self._findings, self._account
         with meanings.unless(*meanings.DENIED_CODES):
             if role := roles.role_of_profile(self._cloud, account.profile):
+                if self._fleet.instance_profile:
+                    findings.own["role"] = role.partition(":role/")[2]
                 return self._role_permissions(name, role)
             account.lacks_profile = True
             create = " && ".join(

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
-from botocore.exceptions import ClientError, ConnectionError
+from botocore.exceptions import ClientError, ConnectionError, MissingDependencyException
 
 from spotrun.aws import meanings
 from spotrun.aws.cloud import Cloud
@@ -16,7 +16,7 @@ from spotrun.report.check import Check
 @dataclass
 class Findings:
     cloud: Cloud
-    bucket: str | None  # the user's own, which the policy must then name
+    own: dict[str, str]  # the user's own `bucket` and `role`, which the policy must then name
     region: str | None = None
     checks: list[Check] = field(default_factory=list)
 
@@ -46,10 +46,10 @@ class Findings:
         """None where the permissions are set elsewhere, as with single sign-on."""
         cloud = self.cloud
         kind, _, path = cloud.identity.arn.rpartition(":")[2].partition("/")
-        option = f" --bucket {self.bucket}" if self.bucket else ""
-        document = f'--policy-document "$(spotrun policy user{option})"'
+        options = "".join(f" --{option} {name}" for option, name in self.own.items())
+        document = f'--policy-document "$(spotrun policy user{options})"'
         if kind == "user":  # whose inline policies are too small for it
-            name = f"spotrun-user-{self.bucket}" if self.bucket else "spotrun-user"
+            name = f"spotrun-user-{self.own['bucket']}" if "bucket" in self.own else "spotrun-user"
             create = cloud.command("iam", "create_policy", PolicyName=name)
             attach = cloud.command(
                 "iam",
@@ -69,11 +69,14 @@ class Findings:
         detail, command = meanings.explain(error), self.cloud.command
         if meanings.is_the_clocks_fault(error):
             self.fail("clock", detail, meanings.clock_fix())
+        elif isinstance(error, MissingDependencyException):
+            self.fail(name, detail, meanings.INSTALL_CRT)
         elif name == "credentials":
             is_offline = isinstance(error, ConnectionError)
             self.fail(name, detail, None if is_offline else self.cloud.sign_in_command())
-        elif code in meanings.DENIED_CODES:
-            self.fail(name, detail, self.grant_command())
+        elif isinstance(error, ClientError) and code in meanings.DENIED_CODES:
+            is_barred = meanings.refusal(error) == "barred"  # which no policy of ours lifts
+            self.fail(name, detail, None if is_barred else self.grant_command())
         elif code == "AuthFailure" and self.region not in (None, self.cloud.region):
             enable = command("account", "enable_region", RegionName=self.region)
             self.fail(name, f"{self.region} is probably not enabled for this account.", enable)

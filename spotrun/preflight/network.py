@@ -2,6 +2,7 @@
 
 import ipaddress
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 
 from spotrun.aws import firewall
@@ -39,9 +40,13 @@ def check_own_end(findings: Findings, fleet: Fleet) -> str | None:
     return None
 
 
-def choose_subnets(findings: Findings, fleet: Fleet, region: str) -> dict[str, Subnet]:
+def choose_subnets(
+    findings: Findings, fleet: Fleet, region: str, has_bucket: bool
+) -> dict[str, Subnet]:
     """By zone, one with a route out."""
     every = subnets_of(findings.cloud, region)
+    if not has_bucket:  # an endpoint leads to its own region's S3 only
+        every = [replace(each, has_endpoint=False) for each in every]
     default_vpcs = {each.vpc for each in every if each.is_default}
     allowed = [
         each
@@ -54,7 +59,7 @@ def choose_subnets(findings: Findings, fleet: Fleet, region: str) -> dict[str, S
     elif len({each.vpc for each in allowed}) > 1:
         findings.fail("subnet", f"`fleet.subnets` has several VPCs of {region}. Keep one's.")
     elif not usable:
-        _no_way_out(findings, fleet, region, allowed)
+        _no_way_out(findings, fleet, region, allowed, has_bucket)
     else:
         ranked = sorted(usable, key=lambda s: (s.route != "none", s.is_default, s.free_addresses))
         chosen = {each.zone: each for each in ranked}
@@ -151,18 +156,20 @@ def _no_subnet(findings: Findings, fleet: Fleet, region: str, every: list[Subnet
         findings.fail("subnet", f"{region} has no default VPC.{others}", ec2("create_default_vpc"))
 
 
-def _no_way_out(findings: Findings, fleet: Fleet, region: str, allowed: list[Subnet]) -> None:
+def _no_way_out(
+    findings: Findings, fleet: Fleet, region: str, allowed: list[Subnet], has_bucket: bool
+) -> None:
     ec2, vpc, table = _ec2(findings, region), allowed[0].vpc, allowed[0].route_table
     if any(_has_way_out(each, fleet) for each in allowed):
         findings.fail("subnet", f"No address is free in {_ids(allowed)}. Add to `fleet.subnets`.")
     elif fleet.is_private:
         service = f"com.amazonaws.{region}.s3"
-        findings.fail(
-            "subnet",
-            f"A private address in {_ids(allowed)} cannot reach S3. That takes a NAT gateway or "
-            "an S3 endpoint.",
-            ec2("create_vpc_endpoint", VpcId=vpc, ServiceName=service, RouteTableIds=table),
+        endpoint = ec2("create_vpc_endpoint", VpcId=vpc, ServiceName=service, RouteTableIds=table)
+        detail = (
+            f"A private address in {_ids(allowed)} cannot reach S3. That takes a NAT gateway, or "
+            "an S3 endpoint and a `fleet.bucket` in this region."
         )
+        findings.fail("subnet", detail, endpoint if has_bucket else None)
     elif fleet.subnets or any(each.route == "private" for each in allowed):
         # Somebody made them private, so opening them is no advice to give.
         findings.fail(

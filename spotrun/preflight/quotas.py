@@ -19,7 +19,8 @@ def check_quotas(findings: Findings, pools: list[Pool], trials: int, limits: Lim
 
     def report(quota: Quota, is_used: bool) -> None:
         name, vcpus = f"{quota.market} quota", read[quota]
-        fix = request_command(cloud, quota, instances * kind.vcpus)
+        # For the whole fleet, so that a first small try does not mean asking twice.
+        fix = request_command(cloud, quota, limits.max_instances * kind.vcpus)
         stands = f"The {quota} is {vcpus} vCPUs"
         if vcpus is None:
             unknown = f"Service Quotas would not say what the {quota} is. A new account has 0."

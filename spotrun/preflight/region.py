@@ -1,23 +1,25 @@
 """Whether a sweep can run in one region, and what it would rent there."""
 
 import math
+import re
+from collections.abc import Sequence
 from dataclasses import replace
 
-from botocore.exceptions import BotoCoreError, ClientError
+from botocore.exceptions import ClientError
 
 from spotrun.aws import firewall, meanings
 from spotrun.aws.images import Image, find_image
-from spotrun.aws.launches import Order, Site, rehearse
+from spotrun.aws.launches import Site, rehearse
 from spotrun.aws.market import live_offers
 from spotrun.cost.offers import Offer
-from spotrun.ledger.store import error_code
+from spotrun.ledger.store import AWS_ERRORS, error_code
 from spotrun.preflight import network
 from spotrun.preflight.account import Account
 from spotrun.preflight.findings import Findings
 from spotrun.preflight.quotas import check_quotas
-from spotrun.scheduler.policy import Limits, fits_quota
+from spotrun.scheduler.policy import Limits, acceptable_pools, fits_quota
 from spotrun.scheduler.pools import Pool
-from spotrun.scheduler.supply import DEFAULT_DISK_GB, Supply, pools_at_any_price
+from spotrun.scheduler.supply import DEFAULT_DISK_GB, Supply, order_for, pools_at_any_price
 from spotrun.spec.load import SpecFile
 
 _FREE_DISK_GB = 25
@@ -43,7 +45,10 @@ class RegionChecks:
         if findings.has_failed:
             return None  # and every other call would say the same
         with findings.about("subnet"):
-            subnets = network.choose_subnets(findings, fleet, region)
+            has_bucket = (
+                account.bucket.region == region if account.bucket else len(fleet.regions) < 2
+            )
+            subnets = network.choose_subnets(findings, fleet, region, has_bucket)
         with findings.about("security groups"):
             for vpc in {subnet.vpc for subnet in subnets.values()}:
                 groups = network.choose_groups(findings, fleet, region, vpc, address)
@@ -74,10 +79,10 @@ class RegionChecks:
             fleet.tags,
         )
         with findings.about("launch"):
-            self._rehearse(site, pools[0])
-        offers, quotas = [pool.offer for pool in pools], dict(limits.quotas)
-        supply = Supply(self._source, {region: site}, offers, quotas, disk_gb)
-        return None if findings.has_failed else supply
+            barred = self._rehearse(site, acceptable_pools(pools, trials, limits))
+            offers = [pool.offer for pool in pools if pool.offer.type.name not in barred]
+            return Supply(self._source, {region: site}, offers, dict(limits.quotas), disk_gb)
+        return None
 
     def _images(self) -> dict[str, Image]:
         images = {
@@ -97,27 +102,45 @@ class RegionChecks:
             )
         return disk_gb
 
-    def _rehearse(self, site: Site, pool: Pool) -> None:
-        """With as much of the real request as exists before `submit` has created anything."""
-        findings, offer = self._findings, pool.offer
+    def _rehearse(self, site: Site, pools: Sequence[Pool]) -> list[str]:
+        """Returns the types that an organisation bars, as far as it took to find one it allows."""
+        findings, barred = self._findings, list[str]()
         own = firewall.find_groups(
             self._cloud, site.region, group_name=firewall.GROUP, vpc_id=site.vpc
         )
+        # With as much of the real request as exists before `submit` has created anything.
         site = replace(
             site,
             security_groups=site.security_groups or [each["GroupId"] for each in own],
             instance_profile=None if self._account.lacks_profile else site.instance_profile,
         )
-        assert offer.zone
-        bid = pool.bid_usd_h if pool.market == "spot" else None
-        try:
-            rehearse(self._cloud, Order("dry-run", offer.type, offer.zone, bid, pool.disk_gb), site)
-        except (BotoCoreError, ClientError) as error:
-            kind = meanings.refusal(error) if isinstance(error, ClientError) else None
-            if isinstance(error, ClientError) and kind in ("region", "account"):
-                is_to_be_made = self._account.may_lack_spot_role
-                if not (is_to_be_made and error_code(error) == meanings.NO_SPOT_ROLE):
+        types = {pool.offer.type.name for pool in pools}
+        for pool in (each for each in pools if each.offer.type.name not in barred):
+            try:
+                rehearse(self._cloud, order_for(pool, "dry-run"), site)
+            except AWS_ERRORS as error:
+                kind = self._lasting_refusal(error, site)
+                if kind == "barred" and len(barred) + 1 < len(types):
+                    barred.append(pool.offer.type.name)
+                    continue
+                if kind:
                     raise
-            findings.warn("launch", f"A dry run did not pass. {meanings.explain(error)}")
-        else:
-            findings.ok("launch", f"A dry run of {pool.name} passed.")
+                findings.warn("launch", f"A dry run did not pass. {meanings.explain(error)}")
+            else:
+                findings.ok("launch", f"A dry run of {pool.name} passed.")
+            break
+        if barred:
+            findings.warn("launch", f"Your organisation does not allow {', '.join(barred)}.")
+        return barred
+
+    def _lasting_refusal(self, error: Exception, site: Site) -> str | None:
+        """None if it will pass, or may come of what the dry run had to leave out."""
+        if not isinstance(error, ClientError):
+            return None
+        kind = meanings.refusal(error)
+        may_be_mended = (
+            (not site.security_groups and re.search("security.group", str(error), re.IGNORECASE))
+            or (not site.instance_profile and kind == "barred")
+            or (self._account.may_lack_spot_role and error_code(error) == meanings.NO_SPOT_ROLE)
+        )
+        return kind if kind in ("barred", "region", "account") and not may_be_mended else None

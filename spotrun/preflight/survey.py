@@ -29,7 +29,7 @@ def survey(
 ) -> Survey:
     """Changes nothing. A region that fails is skipped, as long as another one passes."""
     fleet, regions = source.spec.fleet, list(dict.fromkeys(offer.region for offer in listed))
-    findings = Findings(cloud, fleet.bucket)
+    findings = Findings(cloud, {"bucket": fleet.bucket} if fleet.bucket else {})
     check_sign_in(findings)
     if findings.has_failed:
         return Survey(findings.checks)
@@ -39,7 +39,7 @@ def survey(
     supplies = []
     for region in regions:
         here, offers = (
-            Findings(cloud, fleet.bucket, region),
+            Findings(cloud, findings.own, region),
             [o for o in listed if o.region == region],
         )
         if supply := RegionChecks(here, source, account, offers).run(trials, limits, address):

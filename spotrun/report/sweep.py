@@ -96,7 +96,7 @@ class Leftover:
     """Something that `gc` found."""
 
     kind: str
-    """`instance`, `volume` or `security group`."""
+    """`instance`, `volume`, `security group`, or a `region` that could not be looked into."""
     id: str
     region: str
     sweep: str | None

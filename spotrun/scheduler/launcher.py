@@ -10,7 +10,7 @@ from spotrun.agent.assignment import Assignment
 from spotrun.aws.cloud import Cloud, is_loopback
 from spotrun.aws.images import USER
 from spotrun.aws.instances import Sighting
-from spotrun.aws.launches import LaunchRefused, Order, Site, run_instance
+from spotrun.aws.launches import LaunchRefused, Site, run_instance
 from spotrun.aws.market import live_offers
 from spotrun.aws.quotas import request_command
 from spotrun.aws.user_data import user_data
@@ -23,7 +23,7 @@ from spotrun.scheduler.access import SshAccess
 from spotrun.scheduler.policy import Rent
 from spotrun.scheduler.pools import Pool, make_pools
 from spotrun.scheduler.refusals import Refusal
-from spotrun.scheduler.supply import Supply
+from spotrun.scheduler.supply import Supply, order_for
 from spotrun.ship.keys import KeyPair
 from spotrun.ship.openssh import Host
 from spotrun.ship.ssh import Cargo, ShippingFailed, ship
@@ -108,8 +108,7 @@ class Launcher:
         script = user_data(
             host_key.private, host_key.public, self._cargo.client_key.public, rent.stop_at
         )
-        bid = launch.bid_usd_h if launch.market == "spot" else None
-        order = Order(launch.rental, rent.pool.offer.type, launch.zone, bid, launch.disk_gb)
+        order = order_for(rent.pool, launch.rental)
         try:
             seen = run_instance(self._cloud, manifest.id, order, site, script)
         except LaunchRefused as refused:

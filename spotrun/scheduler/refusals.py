@@ -36,6 +36,7 @@ _NEWS = {
     "storage": "The storage quota in {pool.offer.region} has no room for one more disk.",
     "throttled": "EC2 is limiting launches in {pool.offer.region}, so they slow down.",
     "not yet": "EC2 is not ready to launch in {pool.offer.region}.",
+    "barred": "This account may not rent {pool.offer.type.name} in {pool.offer.region}.",
     "region": "Nothing can be launched in {pool.offer.region}.",
     "account": "This account cannot launch.",
 }
@@ -65,6 +66,8 @@ class Refusal:
                 return pool.name == self.pool.name
             case "subnet":
                 return other.zone == refused.zone
+            case "barred":
+                return (other.type, other.region) == (refused.type, refused.region)
             case "quota":
                 return pool.quota == self.pool.quota and other.type.vcpus >= refused.type.vcpus
         return self.kind == "account" or other.region == refused.region

@@ -4,7 +4,7 @@ import time
 from dataclasses import dataclass, field
 
 from spotrun.aws import catalog
-from spotrun.aws.launches import Site
+from spotrun.aws.launches import Order, Site
 from spotrun.cost.offers import Offer, Quota
 from spotrun.errors import suggest
 from spotrun.scheduler.pools import Pool, make_pools, slots
@@ -23,6 +23,12 @@ class Supply:
     quotas: dict[Quota, int]
     disk_gb: int
     checked_at: float = field(default_factory=time.time)
+
+
+def order_for(pool: Pool, rental: str) -> Order:
+    assert pool.offer.zone
+    bid = pool.bid_usd_h if pool.market == "spot" else None
+    return Order(rental, pool.offer.type, pool.offer.zone, bid, pool.disk_gb)
 
 
 def listed_offers(source: SpecFile, default_region: str) -> list[Offer]:
