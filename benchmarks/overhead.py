@@ -14,14 +14,18 @@ from pathlib import Path
 
 import spotrun
 from spotrun.agent.assignment import Assignment
+from spotrun.aws.buckets import ensure_bucket
+from spotrun.aws.cloud import Cloud
 from spotrun.aws.user_data import user_data
-from spotrun.ledger.records import Job
+from spotrun.ledger.index import create_sweep
+from spotrun.ledger.records import Job, Manifest
 from spotrun.sandbox import control
 from spotrun.sandbox.machine import Machine
 from spotrun.ship.archives import pack_agent, pack_code
 from spotrun.ship.keys import KeyPair
+from spotrun.ship.openssh import Host
 from spotrun.ship.selection import select_files
-from spotrun.ship.ssh import Cargo, Host, ship
+from spotrun.ship.ssh import Cargo, ship
 
 TRIALS, INSTANCES, SLOTS_EACH = 160, 2, 4
 FILES = 5000
@@ -45,7 +49,7 @@ def dispatch(folder: Path) -> float:
 
 
 def shipping(folder: Path) -> float:
-    """From choosing the files to the code unpacked and the agent started, over SSH."""
+    """From choosing the files to the code unpacked and the agent in touch with S3, over SSH."""
     code, noise = folder / "code", random.Random(0)
     for number in range(FILES):
         file = code / f"package{number % 100}" / f"module{number}.py"
@@ -55,13 +59,20 @@ def shipping(folder: Path) -> float:
     host_key, client_key = KeyPair.generate(), KeyPair.generate()
     stop_at = time.time() + 3600
     config = user_data(host_key.private, host_key.public, client_key.public, stop_at)
-    machine = Machine(folder / folder.name, config, os.environ["AWS_ENDPOINT_URL"], True, list)
+    bucket, job = ensure_bucket(Cloud(), "us-east-1"), Job("true")
+    manifest = Manifest("", "shipping", time.time(), job, {}, 1, True, None, False, "0")
+    sweep = create_sweep(bucket, manifest, [], Path(__file__)).manifest.id
+    # The owner's key, as this machine is no instance with a role.
+    url, key = os.environ["AWS_ENDPOINT_URL"], os.environ["AWS_ACCESS_KEY_ID"]
+    machine = Machine(folder / folder.name, config, url, key, list, lambda: True, 0)
     try:
         started = time.perf_counter()
         cargo = Cargo(folder / "agent.tar.gz", folder / "code.tar.gz", client_key)
         pack_code(select_files(code), cargo.code)
         pack_agent(cargo.agent)
-        assignment = Assignment("none", "us-east-1", "none", "one", Job(""), [[]], 0, 1, stop_at)
+        assignment = Assignment(
+            bucket.bucket, bucket.region, sweep, "one", job, [[]], 0, 1, stop_at
+        )
         host = Host("127.0.0.1", machine.ssh_port, "ubuntu", host_key.public)
         ship(host, cargo, assignment, 30, threading.Event())
         return time.perf_counter() - started

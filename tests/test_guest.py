@@ -130,10 +130,12 @@ def test_it_powers_off_at_its_stop_time_with_nobody_connecting_and_no_runcmd(tmp
         guest.wait_for_power_off("its share of the budget is spent")
 
 
-def test_the_watchdog_outlives_a_reboot(tmp_path):
+def test_the_watchdog_outlives_a_crash(tmp_path):
     with booted(tmp_path, KeyPair.generate(), time.time() + 3600) as guest:
         wait_for(lambda: "status: done" in guest.run("cloud-init status --wait"), PATIENCE_S)
-        first = guest.run("cat /proc/sys/kernel/random/boot_id; sudo systemctl reboot")
+        first = guest.run("cat /proc/sys/kernel/random/boot_id")
+        # As in a crash. An orderly reboot can catch the watchdog running, which powers off.
+        guest.run("sync; sudo systemd-run --on-active=2 systemctl reboot -ff")
         wait_for(
             lambda: guest.run("cat /proc/sys/kernel/random/boot_id") not in (first, ""), PATIENCE_S
         )

@@ -7,7 +7,7 @@ import pytest
 from helpers import project, write
 
 import spotrun
-from spotrun.agent.environment import shared_environment
+from spotrun.agent.environment import following_activation, noting_environment, shared_environment
 from spotrun.aws.cloud import Cloud
 from spotrun.aws.images import find_image
 
@@ -57,6 +57,17 @@ def test_an_environment_behind_bashrcs_guard_reaches_setup_scripts_and_trials(im
     env = shared_environment(image / "agent", {})
     assert run("bash ~/setup.sh; python", env) == ["base", "other", "base"]
     assert env["LD_LIBRARY_PATH"] == f"{image}/envs/base/lib"
+
+
+@pytest.mark.parametrize("script", ["{}; exit 0", "trap : EXIT\n{} # done", "{}\nfalse && true"])
+def test_an_activation_is_noted_however_setup_ends(tmp_path, script):
+    script, noted = script.format("export VIRTUAL_ENV=/new"), tmp_path / "noted"
+    statuses = [
+        subprocess.run(["bash", "-ec", each]).returncode
+        for each in (script, noting_environment(script, noted))
+    ]
+    assert statuses[0] == statuses[1]
+    assert following_activation({}, noted)["VIRTUAL_ENV"] == "/new"
 
 
 def test_scratch_is_the_instance_storage_only_when_that_is_mounted(image, monkeypatch):

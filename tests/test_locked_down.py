@@ -3,15 +3,19 @@
 import getpass
 import os
 import shutil
+from dataclasses import replace
 
 import pytest
-from accounts import client, make_group, make_vpc, run_fix
+from accounts import client, make_group, make_vpc, ready_site, run_fix
 from helpers import cli, cli_json, ec2_instances, project, sshd, until_file, wait_for, write
 
 import spotrun
+from spotrun import resources
 from spotrun.api.checking import policy
-from spotrun.aws import firewall
+from spotrun.aws import firewall, leftovers
+from spotrun.aws.buckets import ensure_bucket
 from spotrun.aws.cloud import Cloud
+from spotrun.aws.launches import run_instance
 from spotrun.sandbox import control
 from spotrun.ship.keys import KeyPair, own_key
 from spotrun.ship.selection import select_files
@@ -143,15 +147,20 @@ def test_replaced_credentials_are_taken_up_and_a_profile_outranks_the_shell(
 
 
 def test_the_spec_outranks_the_config_and_set_outranks_both(tmp_path, config, monkeypatch):
-    config("profile: lab\nfleet: {bucket: one, regions: eu-west-1, gpu: L4, tags: {a: 1, b: 2}}")
+    config(
+        "profile: lab\nfleet: {bucket: one, regions: eu-west-1, gpu: L4, tags: {a: 1, b: 2, e: 5}}"
+    )
     spec = project(tmp_path, "command: echo\nfleet: {bucket: two, gpu: null, tags: {b: 3}}")
-    fleet = load_spec(spec, ["fleet.tags.c.d=4"]).spec.fleet
+    fleet = load_spec(spec, ["fleet.tags.c.d=4", "fleet.tags.e=null"]).spec.fleet
     assert (fleet.bucket, fleet.regions, fleet.gpu) == ("two", ["eu-west-1"], [])
     assert fleet.tags == {"a": "1", "b": "3", "c.d": "4"}
     with pytest.raises(spotrun.CloudError, match=r"profile \(lab\)"):
         spotrun.plan(spec)
     monkeypatch.setenv("AWS_ACCESS_KEY_ID", "chosen")
     assert Cloud().profile is None
+    monkeypatch.setenv("SPOTRUN_CONFIG", str(tmp_path / "typo.yaml"))
+    with pytest.raises(spotrun.InputError, match="does not exist"):
+        spotrun.plan(spec)
 
 
 @pytest.mark.parametrize(
@@ -197,6 +206,16 @@ def test_ssh_is_open_to_each_machines_latest_address_alone(sandbox, monkeypatch)
     assert opened_after("desk", "127.0.0.4") == ["127.0.0.3/32", "127.0.0.4/32"]
     monkeypatch.setattr(firewall, "_RULE_LIFE_S", -1)
     assert opened_after("desk", "127.0.0.4") == ["127.0.0.4/32"]
+
+
+def test_gc_finds_the_instances_of_a_deleted_bucket(sandbox, monkeypatch):
+    cloud, site, order = ready_site("us-west-2")
+    ensure_bucket(cloud, "us-east-1", "deleted")
+    client("s3").delete_bucket(Bucket="deleted")
+    monkeypatch.setattr(leftovers, "enabled_regions", lambda _: {"us-west-2"})  # to be quick
+    made = run_instance(cloud, "lost", order, replace(site, bucket="deleted"), "")
+    assert made.id in [each.id for each in spotrun.gc() if each.removed]
+    (resources.home() / "buckets" / cloud.account / "deleted").unlink()
 
 
 def test_the_private_key_is_never_shipped(tmp_path, monkeypatch):

@@ -90,15 +90,25 @@ def test_a_failed_trial_can_be_looked_into_until_ctrl_c(tmp_path, start_submit, 
         ssh(sweep, None, None, [], "true", print)
 
 
-@pytest.mark.parametrize("text", ["command: exit 1", "setup: exit 1\ncommand: echo"])
-def test_a_kept_instance_is_billed_and_then_ends(tmp_path, sandbox, text):
+def test_a_failed_setup_is_kept_and_explained_without_holding_up_detach(tmp_path, inject):
+    inject(defects=["", "unreachable"])  # so that it cannot detach before the failure
+    spec = project(tmp_path, "setup: echo oops; exit 3\ncommand: echo\nparameters: {n: [1, 2]}")
+    shown = cli("submit", spec, "--keep-failed", "10m", "--detach", status=1).stdout
+    sweep = spotrun.status()
+    assert [each.state for each in sweep.instances] == ["kept", "ended"]
+    assert ("oops" in sweep.reason, "oops" in shown) == (True, True)
+    assert spotrun.cancel().state == "cancelled"
+    assert all_terminated(sweep.id)
+
+
+def test_a_kept_instance_is_billed_and_then_ends(tmp_path, sandbox):
     kept_at = []
 
     def watch(sweep):
         if sweep.instances and sweep.instances[0].state == "kept":
             kept_at.append(time.time())
 
-    spec = project(tmp_path, f"{text}\ntrial: {{keep_failed: 5s}}\nfleet: {{gpu: T4}}")
+    spec = project(tmp_path, "command: exit 1\ntrial: {keep_failed: 5s}\nfleet: {gpu: T4}")
     sweep = spotrun.submit(spec, on_update=watch)
     [instance] = sweep.instances
     [metered] = [each for each in control.meter() if each["id"] == instance.id]

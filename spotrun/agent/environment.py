@@ -38,8 +38,10 @@ def shared_environment(folder: Path, user_env: dict[str, str]) -> dict[str, str]
 
 
 def noting_environment(script: str, file: Path) -> str:
-    """On the script's first line, so that bash's messages keep their line numbers."""
-    return f"trap {shlex.quote(f'/usr/bin/env -0 >{shlex.quote(str(file))}')} EXIT; {script}"
+    """By a trap, for an early `exit`, and at the end, for a script with a trap of its own."""
+    note = f"/usr/bin/env -0 >{shlex.quote(str(file))}"
+    # The trap shares the first line, so that bash's messages keep their line numbers.
+    return f"trap {shlex.quote(note)} EXIT; {script}\n\n_status=$?; {note}; exit $_status"
 
 
 def following_activation(env: dict[str, str], file: Path) -> dict[str, str]:

@@ -9,7 +9,7 @@ from botocore.exceptions import ClientError
 
 from spotrun.api.reading import read_sweep
 from spotrun.aws import leftovers
-from spotrun.aws.buckets import default_bucket, known_buckets
+from spotrun.aws.buckets import default_bucket, look_up_buckets
 from spotrun.aws.cloud import Cloud
 from spotrun.aws.instances import BUCKET_TAG, Sighting, sight_tagged, terminate_instance
 from spotrun.aws.meanings import DENIED_CODES, as_cloud_errors, explain
@@ -58,21 +58,19 @@ def _remove(find: _Find) -> Leftover:
 class _Survey:
     def __init__(self, cloud: Cloud) -> None:
         self._cloud = cloud
-        buckets = known_buckets(cloud)
-        if buckets:
-            self._tags = [bucket.bucket for bucket in buckets]
-            entries = (entry for bucket in buckets for entry in bucket.entries(keys.REGIONS))
-            used = {entry.key.removeprefix(keys.REGIONS) for entry in entries}
-        else:
-            self._tags = [cloud.config.fleet.bucket or default_bucket(cloud.account)]
-            used = set()
+        by_name = look_up_buckets(cloud)
+        self._tags, buckets = list(by_name), list(filter(None, by_name.values()))
+        entries = (entry for bucket in buckets for entry in bucket.entries(keys.REGIONS))
+        used = {entry.key.removeprefix(keys.REGIONS) for entry in entries}
+        # A deleted bucket has taken its list of regions with it.
+        missing = {name for name, bucket in by_name.items() if not bucket}
+        is_listed = buckets and missing <= {default_bucket(cloud.account)}
+        regions = used | ({cloud.region} if is_listed else leftovers.enabled_regions(cloud))
         self._regions: list[str] = []
         self._seen: list[Sighting] = []
         self._closed: dict[str, str] = {}  # why, of the regions that sweeps have used
         # EC2 before the ledger, where a launch is recorded first.
-        for region in sorted(
-            used | {cloud.region} if buckets else leftovers.enabled_regions(cloud)
-        ):
+        for region in sorted(regions):
             try:
                 everything = sight_tagged(cloud, BUCKET_TAG, self._tags, {region})
             except ClientError as error:

@@ -114,7 +114,10 @@ def resume(
             _schedule(cloud, ledger, draft, supply, mandate, on_update, on_message)
         else:
             on_message(f"{ledger.manifest.id} has no trial left to run.")
-            Scheduler(cloud, ledger, draft.limits).run()
+            if any(each.phase == "kept" and not each.ended for each in draft.rentals):
+                on_message("An instance is kept after a failure. `spotrun cancel` ends it.")
+            else:
+                Scheduler(cloud, ledger, draft.limits).run()
     return _conclude(ledger, on_update)
 
 

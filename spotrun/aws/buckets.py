@@ -55,19 +55,26 @@ def find_bucket(cloud: Cloud, name: str | None = None) -> Store | None:
 
 
 def known_buckets(cloud: Cloud) -> list[Store]:
-    """`--bucket` alone, or the config's, the default one and those that this machine has used."""
+    return list(filter(None, look_up_buckets(cloud).values()))
+
+
+def look_up_buckets(cloud: Cloud) -> dict[str, Store | None]:
+    """`--bucket` alone, or the config's, the default one and those that this machine has used.
+
+    None stands for one that does not exist. One that may not be read is left out.
+    """
     configured, default = cloud.config.fleet.bucket, default_bucket(cloud.account)
     used = sorted(file.name for file in _used_buckets(cloud).glob("*"))
     others = [] if os.environ.get("SPOTRUN_BUCKET") else [default, *used]
     names = dict.fromkeys(filter(None, [configured, *others]))
-    found = []
+    found = {}
     for name in names:
         try:
-            found.append(find_bucket(cloud, name))
+            found[name] = find_bucket(cloud, name)
         except BucketDenied:
             if name == configured or len(names) == 1:
                 raise
-    return list(filter(None, found))
+    return found
 
 
 def ensure_bucket(cloud: Cloud, region: str, name: str | None = None) -> Store:

@@ -23,7 +23,8 @@ def watch(run: Callable[..., Sweep], verb: str, *, ask: bool, as_json: bool) -> 
     view.conclude(sweep)
     if as_json:
         output.print_json(sweep.to_json())
-    return 0 if sweep.succeeded or sweep.state == "running" else 1
+    is_at_work = any(each.state not in ("kept", "ended") for each in sweep.instances)
+    return 0 if sweep.succeeded or (is_at_work and not sweep.reason) else 1
 
 
 class LiveView:
@@ -93,6 +94,9 @@ class LiveView:
 
     def conclude(self, sweep: Sweep) -> None:
         flags = wording.account_flags(sweep)
+        if sweep.state == "running" and all(i.state in ("kept", "ended") for i in sweep.instances):
+            output.show("", tables.status_view(sweep, live_only=True), on=self._console)
+            return
         if sweep.state == "running":
             self.say(
                 "Detached. The instances work through the queue and end themselves. Nothing "
@@ -117,6 +121,8 @@ class LiveView:
         here = [t for t in failed if t.attempts[-1].instance == instance.id]
         latest = max(here, key=lambda trial: trial.attempts[-1].started_at, default=None)
         place = f"--trial {latest.id}" if latest else f"--instance {instance.id}"
+        if sweep.reason and not self._redraws:  # where the headline shows it
+            self.say(sweep.reason)
         self.say(
             f"{instance.id} is kept after a failure, and billed. Ctrl-C ends it. To log in:\n"
             f"  spotrun ssh {sweep.id} {place}{wording.account_flags(sweep)}"

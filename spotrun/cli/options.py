@@ -30,7 +30,9 @@ OptionalSpec = Annotated[
 ]
 KeepFailed = Annotated[
     str | None,
-    typer.Option(metavar="TIME", help="Keep an instance this long after a failure, such as 10m."),
+    typer.Option(
+        metavar="TIME", help="Keep an instance this long after a failure, such as 10m, or 0."
+    ),
 ]
 Yes = Annotated[bool, typer.Option("--yes", "-y", help="Go ahead without asking.")]
 Detach = Annotated[bool, typer.Option("--detach", help="Return once the instances have the code.")]
@@ -81,7 +83,7 @@ def with_keep_failed(overrides: list[str] | None, keep_failed: str | None) -> li
     if keep_failed is None:
         return overrides or []
     try:
-        seconds(keep_failed)
+        is_off = keep_failed == "0" or not seconds(keep_failed)
     except ValueError as error:
         raise InputError(f"--keep-failed: {error}") from error
-    return [*(overrides or []), f"trial.keep_failed={keep_failed}"]
+    return [*(overrides or []), f"trial.keep_failed={'null' if is_off else keep_failed}"]

@@ -62,7 +62,8 @@ def summarise(ledger: Ledger, now: float) -> Sweep:
 def _state(ledger: Ledger, trials: list[Trial], now: float) -> tuple[str, str | None]:
     history, rentals = ledger.history, ledger.history.rentals()
     if any(not rental.ended for rental in rentals):
-        return "running", None
+        has_failed = history.stop and history.stop.state == "failed"
+        return "running", history.stop.reason if history.stop and has_failed else None
     if all(trial.state in ("succeeded", "failed") for trial in trials):
         return "finished", None
     if history.stop:

@@ -58,7 +58,7 @@ class Sweep:
     state: str
     """`running`, `finished`, `paused`, `cancelled` or `failed`."""
     reason: str | None
-    """Why it stopped before it finished."""
+    """Why it stopped, or is failing, before it finished."""
     created_at: datetime
     location: str
     git_commit: str | None

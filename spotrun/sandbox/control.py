@@ -18,6 +18,7 @@ ADDRESS_FILE = "address.json"
 LOCK_FILE = "lock"
 CONTROL_PATH = "/_sandbox/"
 
+_CONFIG_FILE = "config.yaml"
 _START_S = 120
 _STOP_S = 60
 _CONFLICTING = (
@@ -53,6 +54,7 @@ def start(*, stay: bool) -> dict[str, str]:
         if (not process or process.poll() == 0) and not _is_running():
             process = _spawn()
         time.sleep(0.05)
+    (folder() / _CONFIG_FILE).touch()
     return _environment(*_address())
 
 
@@ -123,7 +125,7 @@ def _environment(port: int, key: str) -> dict[str, str]:
         "AWS_EC2_METADATA_DISABLED": "true",
         "SPOTRUN_IP_ECHO_URL": f"{url}{CONTROL_PATH}address",
         # The user's own names subnets and a bucket that are not in this account.
-        "SPOTRUN_CONFIG": os.environ.get("SPOTRUN_CONFIG") or str(folder() / "config.yaml"),
+        "SPOTRUN_CONFIG": os.environ.get("SPOTRUN_CONFIG") or str(folder() / _CONFIG_FILE),
         "NO_PROXY": no_proxy,
         "no_proxy": no_proxy,
     }

@@ -174,7 +174,8 @@ class Scheduler:
         """Spends, or gives up. Returns whether it is time to detach."""
         snapshot = self._snapshot()
         if snapshot.stop:
-            return False
+            are_kept = {each.phase for each in snapshot.live} == {"kept"}
+            return mandate.detach and are_kept and snapshot.stop.state == "failed"
         priced_out = snapshot.pending and not snapshot.pools
         if wants_to_act or priced_out:
             # Look harder first: the journals lag the claims, and prices move.

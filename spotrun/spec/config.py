@@ -53,7 +53,9 @@ def _with_bucket_option(document: Document) -> Document:
 def _read() -> Document:
     file = config_file()
     if not file.exists():
+        if os.environ.get("SPOTRUN_CONFIG"):  # going on would use the wrong account and network
+            raise InputError(f"SPOTRUN_CONFIG names {file}, which does not exist. Correct it.")
         return Document(str(file))
-    if not file.is_file() or not (document := read_document(file)):
+    if file.is_dir() or not (document := read_document(file)):
         raise InputError(f"{file}: the config is a YAML file with the keys `profile` and `fleet`.")
     return document

@@ -258,6 +258,11 @@ class Fleet(Section):
     def is_private(self) -> bool:
         return self.private_addresses or bool(self.jump_host)
 
+    @field_validator("tags", mode="before")
+    @classmethod
+    def _null_clears_a_default(cls, tags: object) -> object:
+        return {k: v for k, v in tags.items() if v is not None} if isinstance(tags, dict) else tags
+
     @field_validator("tags")
     @classmethod
     def _few_enough(cls, tags: dict[str, str]) -> dict[str, str]:
