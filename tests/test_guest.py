@@ -50,7 +50,7 @@ class Guest:
 
     def ssh(self, *words):
         options = ["UserKnownHostsFile=known", "StrictHostKeyChecking=yes", "BatchMode=yes"]
-        options.append("LogLevel=QUIET")
+        options += ["LogLevel=QUIET", "ServerAliveInterval=20", "ConnectTimeout=60"]
         argv = ["ssh", "-F", os.devnull, "-i", "key", "-p", str(self.host.port), "-l", "ubuntu"]
         argv += [*(f"-o{each}" for each in options), "127.0.0.1", *words]
         return subprocess.Popen(argv, cwd=self.folder, stdout=subprocess.PIPE, text=True)
