@@ -12,7 +12,7 @@ from spotrun.aws.cloud import Cloud
 from spotrun.aws.launches import Order
 from spotrun.preflight.survey import provide, survey
 from spotrun.scheduler.access import SshAccess
-from spotrun.scheduler.policy import Limits
+from spotrun.scheduler.snapshot import Limits
 from spotrun.scheduler.supply import listed_offers
 from spotrun.ship.keys import KeyPair
 from spotrun.spec.load import default_spec

@@ -22,7 +22,6 @@ DELAYS = {
     "ledger/timing.py": r"(?!KNOCK)\w+_S",
     "cost/bill.py": "MINIMUM_S",
     "sandbox/meter.py": "_MINIMUM_S",
-    "scheduler/policy.py": "_TOP_UP_S",
 }
 
 

@@ -1,3 +1,5 @@
+from datetime import datetime, timedelta, timezone
+
 import pytest
 from helpers import cli, cli_json, project
 
@@ -119,3 +121,80 @@ def test_a_likely_slip_gets_a_note(tmp_path, line, note):
 def test_a_certain_slip_is_refused(tmp_path, override, advice):
     with pytest.raises(spotrun.InputError, match=advice):
         spotrun.plan(project(tmp_path, "command: echo\nparameters: {lr: 1}"), overrides=override)
+
+
+def test_speed_is_paid_for_only_by_trials_that_fill_a_gpu_or_state_it(tmp_path):
+    def speeds(*overrides):
+        return {pool.gpu: pool.speed for pool in plan(tmp_path, 8, *overrides).pools}
+
+    assert set(speeds("trial.duration=2m").values()) == {1}
+    assert set(speeds("trial.duration=2h", "trial.gpus=0.5").values()) == {1}
+    guessed = speeds("trial.duration=2h")
+    assert guessed["T4"] == 1 < guessed["L4"] < guessed["L40S"] < guessed["H100"]
+    stated = plan(tmp_path, 8, "trial.duration=1h", "trial.speed={l40s: 6}")
+    assert (stated.pools[0].gpu, stated.estimated_seconds) == ("L40S", 2 * 600 + 180)
+    with pytest.raises(spotrun.InputError, match="Did you mean `L40S`"):
+        plan(tmp_path, 1, "trial.speed={L40: 2}")
+
+
+def test_the_estimate_is_a_range_and_the_choice_has_its_reason(tmp_path):
+    planned = plan(tmp_path, 8, "trial.duration=1h", "fleet.gpu=T4")
+    assert planned.estimated_cost_usd * 1.2 < planned.estimated_cost_high_usd
+    assert planned.estimated_seconds < planned.estimated_high_seconds
+    assert planned.reasons[0].startswith("g4dn.xlarge in us-east-1 has the lowest expected cost")
+    costs = [pool.cost_per_trial_usd for pool in planned.pools]
+    assert costs == sorted(costs)
+
+
+def test_a_deadline_picks_instances_that_are_fast_enough(tmp_path):
+    sweep = ["trial.duration=1h", "fleet.gpu=T4", "fleet.max_instances=2", "budget=99"]
+    easy, tight = (plan(tmp_path, 16, *sweep, f"deadline={hours}h") for hours in (12, 3))
+    assert (easy.market, easy.deadline_seconds) == ("auto", 12 * 3600)
+    assert (easy.pools[0].instance_type, tight.pools[0].instance_type) == (
+        "g4dn.xlarge",
+        "g4dn.12xlarge",
+    )
+    assert "fast enough for the deadline" in tight.reasons[0]
+
+
+@pytest.mark.parametrize(
+    ("overrides", "note"),
+    [
+        (["deadline=1h"], "cannot be met: the rest takes about 63 min too long"),
+        (["budget=3"], "both cannot then hold"),
+        (["deadline=125m", "budget=2.6"], "the budget, which outranks it"),
+        (["fleet.market=spot"], "rests on spot capacity"),
+        (["fleet.max_price=0.3"], "rests on spot capacity"),
+        (["trial.duration=null"], "once a trial has finished"),
+    ],
+)
+def test_a_deadline_that_may_not_hold_is_mentioned_before_renting(tmp_path, overrides, note):
+    usual = ["trial.duration=1h", "fleet.instance_types=g4dn.xlarge", "deadline=9h"]
+    assert note in " ".join(plan(tmp_path, 8, *usual, *overrides).notes)
+    assert note not in " ".join(plan(tmp_path, 8, *usual).notes)
+
+
+def test_deadlines_as_people_write_them(tmp_path):
+    at = datetime.now(timezone.utc) + timedelta(hours=8)
+    for text in ["8h", "480m", f"{at:%Y-%m-%dT%H:%M:%SZ}", f"{at.astimezone():%Y-%m-%d %H:%M}"]:
+        spec = project(tmp_path, f"command: echo\ndeadline: {text}")
+        assert spotrun.plan(spec).deadline_seconds == pytest.approx(8 * 3600, abs=120)
+    for text in ["8", "9:00", "2099-01-31", "2099-02-31 09:00", "tomorrow"]:
+        with pytest.raises(spotrun.InputError, match="is not a deadline"):
+            plan(tmp_path, 1, f"deadline={text}")
+    with pytest.raises(spotrun.InputError, match="has passed"):
+        plan(tmp_path, 1, "deadline=2020-01-01 09:00")
+
+
+def test_prices_come_from_the_table_without_an_account_and_by_zone_with_one(request):
+    everywhere = spotrun.prices(regions="all", gpus="t4")
+    per_gpu = [each.spot_usd_h / each.gpus for each in everywhere]
+    assert (per_gpu == sorted(per_gpu), {each.zone for each in everywhere}) == (True, {None})
+    with pytest.raises(spotrun.InputError, match="Did you mean `us-east-1`"):
+        spotrun.prices(regions="us-east1")
+    request.getfixturevalue("sandbox")
+    live = cli_json("prices", "--gpu", "T4,L4")
+    assert {(each["gpu"], each["zone"][:-1]) for each in live} == {
+        ("T4", "us-east-1"),
+        ("L4", "us-east-1"),
+    }

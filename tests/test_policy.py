@@ -13,20 +13,21 @@ from spotrun.cost.bill import billed_hours
 from spotrun.ledger import timing
 from spotrun.ledger.history import Rental
 from spotrun.ledger.records import RECLAIMED, Ended, Refused, Stop
-from spotrun.scheduler.policy import (
+from spotrun.scheduler.policy import can_be_left, decide
+from spotrun.scheduler.pools import make_pools
+from spotrun.scheduler.ranking import Ranking
+from spotrun.scheduler.refusals import Refusal
+from spotrun.scheduler.sightings import news
+from spotrun.scheduler.snapshot import (
     Extend,
     Fail,
     Limits,
     Pause,
+    Progress,
     Rent,
     Snapshot,
     Terminate,
-    can_be_left,
-    decide,
 )
-from spotrun.scheduler.pools import make_pools
-from spotrun.scheduler.refusals import Refusal
-from spotrun.scheduler.sightings import news
 from spotrun.spec.model import Fleet, TrialNeeds
 
 OFFERS = [o for o in offers_by_region()["us-east-1"] if o.type.architecture == "x86_64"]
@@ -253,3 +254,29 @@ def test_a_kept_instance_outlasts_only_a_failure(state, is_ended):
     state = {"rentals": [make_rental(phase="kept", heard_at=490)]} | state
     actions = decide(Snapshot(LIMITS, 0, **state), 500)
     assert any(isinstance(each, Terminate) for each in actions) == is_ended
+
+
+def test_reclaims_transfer_and_measured_speed_move_the_ranking():
+    def best(offers, limits=LIMITS, **learnt):
+        pools = make_pools(offers, TrialNeeds(), Fleet(), 100)
+        return Ranking(limits, Progress(**learnt)).ranked(pools, 8)[0].offer
+
+    t4 = replace(CHEAPEST.offer, reclaim_rank=4)
+    steady = replace(t4, region="us-west-2", spot_usd_h=t4.spot_usd_h * 1.03, reclaim_rank=0)
+    assert best([t4, steady]) == steady
+    assert best([t4, steady], save_every_s=0, start_up_s=1, reaction_s=0) == t4
+    assert best([t4, steady], replace(LIMITS, bucket_region="us-east-1", uploads_gb=1)) == t4
+    l4 = next(each for each in OFFERS if each.type.name == "g6.xlarge")
+    assert best([t4, l4]) == t4
+    assert best([t4, l4], measured_s={"T4": 3000, "L4": 1000}) == l4
+
+
+def test_no_instance_is_rented_for_trials_that_will_have_started_before_it_boots():
+    state = {
+        "pending": 2,
+        "rentals": [make_rental(phase="working", heard_at=90)],
+        "running": {"a": 4},
+    }
+    for done_s, wanted in [(10, [Rent]), (500, [])]:
+        progress = Progress(measured_s={"": 600}, running_s={"a": [10, 10, done_s, done_s]})
+        assert kinds(progress=progress, **state) == wanted

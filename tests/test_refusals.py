@@ -11,9 +11,10 @@ from spotrun.aws.catalog import offers_by_region
 from spotrun.aws.launches import LaunchRefused, rehearse, run_instance
 from spotrun.cost.offers import Quota
 from spotrun.ledger import timing
-from spotrun.scheduler.policy import Fail, Limits, Snapshot, decide
+from spotrun.scheduler.policy import decide
 from spotrun.scheduler.pools import make_pools
 from spotrun.scheduler.refusals import Refusal
+from spotrun.scheduler.snapshot import Fail, Limits, Snapshot
 from spotrun.spec.model import Fleet, TrialNeeds
 
 LIMITS = Limits(budget_usd=10, grace_s=30, max_instances=10, any_pool_will_do=True)

@@ -34,6 +34,7 @@ class Assignment:
     lane: int  # this agent prefers the trials whose position is `lane` modulo `lanes`
     lanes: int
     stop_at: float
+    replaces: str | None = None  # the rental to release, once this one is ready
 
     @property
     def gpus(self) -> int:

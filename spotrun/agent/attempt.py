@@ -27,8 +27,8 @@ from spotrun.ledger.records import OWN_FAILURES, End, EndReason, Job, Metrics
 from spotrun.ledger.store import AWS_ERRORS, Store
 
 _CANNOT_START = 127
-_FIRST_LOG_UPLOAD_S = 2
-_SLOWEST_LOG_UPLOAD_S = 30
+_FIRST_LOG_UPLOAD_S = 3
+_SLOWEST_LOG_UPLOAD_S = 30  # for each slot, so that an instance's requests do not grow with them
 _FIRST_CHECKPOINT_S = 4
 _LARGEST_LIVE_METRICS = 8 * 2**20
 
@@ -39,6 +39,7 @@ class Surroundings:
 
     store: Store
     job: Job
+    slots: int
     shutdown: Shutdown
     orphanage: Orphanage
     check_health: Callable[[], None]
@@ -47,7 +48,8 @@ class Surroundings:
 class _Schedule:
     """Less and less often: a short trial gains from an early upload, and each one costs."""
 
-    def __init__(self, first_s: float, slowest_s: float) -> None:
+    def __init__(self, first_s: float, slowest_s: float, growth: float) -> None:
+        self._growth = growth
         self._gap_s, self._slowest_s = min(first_s, slowest_s), slowest_s
         self._due_at = time.monotonic() + self._gap_s
 
@@ -56,7 +58,7 @@ class _Schedule:
         return time.monotonic() >= self._due_at
 
     def done(self) -> None:
-        self._gap_s = min(self._gap_s * 2, self._slowest_s)
+        self._gap_s = min(self._gap_s * self._growth, self._slowest_s)
         self._due_at = time.monotonic() + self._gap_s
 
     def hurry(self) -> None:
@@ -77,8 +79,8 @@ class Attempt:
         self._printed = PrintedMetric(job.metric_name, job.metric_pattern)
         self._written = MetricsFile(space.metrics, job.metric_name)
         self._checkpoints = Checkpoints(store, claim, space, job.outputs)
-        self._logs_due = _Schedule(_FIRST_LOG_UPLOAD_S, _SLOWEST_LOG_UPLOAD_S)
-        self._checkpoint_due = _Schedule(_FIRST_CHECKPOINT_S, job.checkpoint_every_s)
+        self._logs_due = _Schedule(_FIRST_LOG_UPLOAD_S, _SLOWEST_LOG_UPLOAD_S * around.slots, 4)
+        self._checkpoint_due = _Schedule(_FIRST_CHECKPOINT_S, job.checkpoint_every_s, 2)
         self._metrics_uploaded: tuple[int, int] | None = None
         self._syncers: list[threading.Thread] = []
         self._started_at = self._ended_at = self._active_at = claim.started_at
@@ -89,6 +91,10 @@ class Attempt:
     @property
     def metrics(self) -> Metrics:
         return self._printed.found | self._written.found
+
+    @property
+    def saved_at(self) -> float | None:
+        return self._checkpoints.saved_at
 
     def sync_now(self) -> None:
         self._logs_due.hurry()
@@ -157,6 +163,7 @@ class Attempt:
             self._exit_status,
             self.metrics,
             self._checkpoints.restored if self._reason == "unresumable" else None,
+            self.saved_at,
         )
 
     def discard(self) -> None:

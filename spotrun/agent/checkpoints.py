@@ -37,6 +37,7 @@ class Checkpoints:
         self._being_saved: dict[str, _Signature] = {}
         self._outdated = False
         self.restored: str | None = None
+        self.saved_at: float | None = None  # when the last one of this attempt was written
 
     @property
     def can_fall_back(self) -> bool:
@@ -83,6 +84,7 @@ class Checkpoints:
             if before != self._checkpoint_signatures() or not before.keys() <= staged.keys():
                 return False
             self._publish(staged, {}, printed, _KEPT)
+            self._note_save(before)
             self._restless_looks = 0
             return True
         except FileNotFoundError:
@@ -93,15 +95,21 @@ class Checkpoints:
     def save_final(self, uploaded: dict[Path, str], printed: Metrics, keep_older: bool) -> bool:
         """Saves the checkpoint, if an attempt left one. `uploaded` has the keys of files in S3."""
         self._outdated = False
-        if not self._checkpoint_signatures():
+        if not (signatures := self._checkpoint_signatures()):
             return False
+        is_new = self._has_changed()
         files = {name: (file, signature(file)) for name, file in self._files().items()}
         self._publish(files, uploaded, printed, _KEPT if keep_older else 1)
+        self._note_save(signatures, is_new)
         return True
 
     def drop_if_outdated(self) -> None:
         """Cuts short a periodic save that the final one is about to replace."""
         self._outdated = self._being_saved != self._checkpoint_signatures()
+
+    def _note_save(self, signatures: dict[str, _Signature], is_new: bool = True) -> None:
+        if is_new and not self._outdated:
+            self.saved_at = max(written_ns for written_ns, _ in signatures.values()) / 1e9
 
     def _place_of(self, name: str) -> Path:
         space = self._space

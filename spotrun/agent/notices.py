@@ -9,10 +9,11 @@ import urllib.request
 from contextlib import suppress
 from datetime import datetime
 
+from spotrun.ledger import timing
+
 _ENDPOINT = "http://169.254.169.254"
 _TOKEN_S = 21600
 _TIMEOUT_S = 2
-_USUAL_NOTICE_S = 120
 
 
 class Notices:
@@ -32,7 +33,7 @@ class Notices:
             return datetime.fromisoformat(
                 json.loads(notice)["time"].replace("Z", "+00:00")
             ).timestamp()
-        return time.time() + _USUAL_NOTICE_S
+        return time.time() + timing.NOTICE_S
 
     def rebalance(self) -> str:
         """The recommendation's text, which is new for each one."""

@@ -79,7 +79,10 @@ class Pulse:
         if not self.journal.due or time.monotonic() - self._ticked_at > timing.SILENCE_S:
             return
         attempts = self._attempts()
-        self.journal.flush({each.claim.trial: each.metrics for each in attempts})
+        self.journal.flush(
+            {each.claim.trial: each.metrics for each in attempts},
+            {each.claim.trial: each.saved_at for each in attempts if each.saved_at},
+        )
         # Only after a write, so the ledger's last heartbeat bounds the bill.
         (self._folder / ALIVE_FILE).touch()
         if time.monotonic() - self._beat_at > 1.5 * timing.HEARTBEAT_S:
@@ -92,7 +95,7 @@ class Pulse:
 
     def _obey(self) -> None:
         control = self._ledger.read_control()
-        if control.stop:
+        if control.stop or self._rental in control.released:
             self._shutdown.request()
         extension = control.extensions.get(self._rental)
         if extension and extension.stop_at > self._shutdown.stop_at:

@@ -1,5 +1,6 @@
 """Takes trials from the ledger, in an order that seldom collides with other agents."""
 
+import math
 import random
 import threading
 import time
@@ -16,6 +17,8 @@ from spotrun.ledger.files import log_tail
 from spotrun.ledger.journal import Journal
 from spotrun.ledger.records import OWN_FAILURES, Claim, End, Stop, TrialDefinition
 from spotrun.ledger.sweep import Ledger
+
+_JOURNAL_LAG_S = 1
 
 
 @dataclass(frozen=True)
@@ -41,7 +44,7 @@ class Queue:
         self._may_judge = may_judge
         self._lock = threading.Lock()
         self._candidates: deque[TrialDefinition] = deque()
-        self._next_look = 0.0
+        self._looked_at = -math.inf
         self._looked_at_revision = 0.0
         self._any_succeeded = False
 
@@ -54,7 +57,7 @@ class Queue:
         history = self._history
         with self._lock:
             revised = history.revised_at != self._looked_at_revision
-            look_due = last_chance or time.monotonic() >= self._next_look
+            look_due = last_chance or time.monotonic() >= self._looked_at + timing.HEARTBEAT_S
             if revised or (look_due and not self._candidates):
                 self._look()
             while self._candidates and self.is_open:
@@ -68,7 +71,8 @@ class Queue:
                 if holder == claim:
                     self._journal.append(claim)
                     return Work(trial, claim, earlier)
-                self._look()
+                if time.monotonic() > self._looked_at + _JOURNAL_LAG_S:
+                    self._look()
             return None
 
     def finish(self, trial: TrialDefinition, end: End) -> bool:
@@ -90,13 +94,13 @@ class Queue:
             claims = self._history.open_claims()
             return self.is_open and any(self._history.last_sign_of(c) < since for c in claims)
 
+    def is_running_on(self, rental: str | None) -> bool:
+        with self._lock:
+            return any(claim.rental == rental for claim in self._history.open_claims())
+
     def _record(self, end: End) -> None:
         self._history.apply([end])
         self._journal.append(end)
-
-    def _read(self) -> None:
-        patiently(self._ledger.read_journals)
-        patiently(self._ledger.read_claims)
 
     def _look(self) -> None:
         history, lane, lanes = self._history, self._assignment.lane, self._assignment.lanes
@@ -104,7 +108,8 @@ class Queue:
         self._looked_at_revision = history.revised_at
         # Taken before the reading, in case this process is frozen in between.
         silent_since = self._ledger.store.now() - timing.STALE_S if self._may_judge() else 0
-        self._read()
+        # Not the claims, which are a long list. One that no journal tells of shows in a collision.
+        patiently(self._ledger.read_journals)
         for lost in history.lost_attempts(silent_since):
             if lost.rental != self._assignment.rental:
                 self._record(patiently(partial(self._ledger.end, lost)))
@@ -113,11 +118,12 @@ class Queue:
         others = [trial for trial in pending if trial.id not in in_lane]
         random.Random(self._assignment.rental).shuffle(others)
         self._candidates = deque([trial for trial in pending if trial.id in in_lane] + others)
-        self._next_look = time.monotonic() + timing.HEARTBEAT_S
+        self._looked_at = time.monotonic()
 
     def _check_fuse(self) -> None:
         history, store = self._history, self._ledger.store
-        self._read()
+        patiently(self._ledger.read_journals)
+        patiently(self._ledger.read_claims)
         self._any_succeeded = any(history.state(each.id) == "succeeded" for each in history.trials)
         if self._any_succeeded or not (failures := blown_by(history, time.time())):
             return

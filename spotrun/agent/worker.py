@@ -92,7 +92,7 @@ class Worker:
     def _may_stay(self) -> bool:
         history = self._ledger.history
         is_called_off = history.stop and history.stop.state != "failed"
-        is_retired = self._assignment.rental in history.retired
+        is_retired = self._assignment.rental in (*history.retired, *history.control.released)
         return not (self.shutdown.is_forced or is_called_off or is_retired)
 
     def _set_up(self, env: dict[str, str]) -> dict[str, str] | None:
@@ -134,8 +134,16 @@ class Worker:
 
     def _run_trials(self, env: dict[str, str]) -> None:
         around = Surroundings(
-            self._ledger.store, self._job, self.shutdown, Orphanage(), self._check_health
+            self._ledger.store,
+            self._job,
+            len(self._free_slots),
+            self.shutdown,
+            Orphanage(),
+            self._check_health,
         )
+        if (replaced := self._assignment.replaces) and not self.shutdown.begun:
+            patiently(partial(self._ledger.release, replaced))
+        handed_over_by = time.time() + self._job.grace_s + timing.SILENCE_S
         # A slot starts its next trial while the last one uploads, but gets no further ahead.
         most_active = 2 * len(self._free_slots)
         idle_since: float | None = None
@@ -150,11 +158,13 @@ class Worker:
                         self._rest("working", 1)
                     elif self.shutdown.begun:
                         return
+                    elif time.time() < handed_over_by and self._queue.is_running_on(replaced):
+                        self._rest("idle", timing.HEARTBEAT_S / 10)
                     elif kept_s:
                         self._rest("kept", min(kept_s, timing.HEARTBEAT_S))
                     elif self._queue.doubts_others(idle_since):
                         # The last agent alive waits to take over from one that has died unseen.
-                        self._rest("idle", timing.HEARTBEAT_S / 6)
+                        self._rest("idle", timing.HEARTBEAT_S / 3)
                     else:
                         return
             finally:

@@ -4,12 +4,15 @@ from spotrun.api.authoring import init, schema
 from spotrun.api.checking import doctor
 from spotrun.api.cleaning import gc
 from spotrun.api.planning import plan
+from spotrun.api.pricing import prices
 from spotrun.api.pulling import pull
 from spotrun.api.reading import list_sweeps, results, status
 from spotrun.api.running import cancel, resume, submit
+from spotrun.api.simulating import simulate
 from spotrun.api.streaming import logs
 from spotrun.report.check import Check
 from spotrun.report.plan import Plan, PlannedPool, PlannedTrial
+from spotrun.report.simulation import Price, Simulation
 from spotrun.report.sweep import Attempt, Instance, Leftover, Sweep, Trial
 
 __all__ = [
@@ -20,6 +23,8 @@ __all__ = [
     "Plan",
     "PlannedPool",
     "PlannedTrial",
+    "Price",
+    "Simulation",
     "Sweep",
     "Trial",
     "cancel",
@@ -29,10 +34,12 @@ __all__ = [
     "list_sweeps",
     "logs",
     "plan",
+    "prices",
     "pull",
     "results",
     "resume",
     "schema",
+    "simulate",
     "status",
     "submit",
 ]

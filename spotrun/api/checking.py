@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from spotrun.api.planning import Draft
+from spotrun.api.drafting import Draft
 from spotrun.aws import policies
 from spotrun.aws.cloud import Cloud
 from spotrun.aws.meanings import as_cloud_errors
@@ -14,8 +14,6 @@ from spotrun.errors import InputError, suggest
 from spotrun.preflight.survey import survey
 from spotrun.report.check import Check
 from spotrun.scheduler.supply import listed_offers
-from spotrun.search.grid import grid_trials
-from spotrun.ship.selection import Selection
 from spotrun.spec.load import SpecFile, default_spec, load_spec
 
 
@@ -25,7 +23,7 @@ def doctor(
 ) -> list[Check]:
     """Checks the account as `submit` would, for a spec or for the defaults. It changes nothing."""
     source = _source(spec, overrides)
-    draft = Draft(source, grid_trials(source), Selection(source.workdir, {}, [], None, False))
+    draft = Draft.without_code(source)
     trials = len(draft.trials) if spec else source.spec.fleet.max_instances
     cloud = Cloud()
     return survey(cloud, source, listed_offers(source, cloud.region), trials, draft.limits).checks

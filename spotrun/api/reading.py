@@ -21,6 +21,8 @@ from spotrun.spec.document import Document
 from spotrun.spec.load import assignments, validate
 from spotrun.spec.model import Metric
 
+_SHORT_LIST = 500  # trials whose claims and ends fit in one page
+
 
 @as_cloud_errors()
 def status(sweep: str | None = None) -> Sweep:
@@ -77,7 +79,12 @@ def read_sweep(cloud: Cloud, ledger: Ledger) -> Sweep:
             now = ledger.store.now()
             history.apply(sightings.news(history.rentals(), seen, now, watching=False))
     if history.pending() or history.open_claims():
-        ledger.read_claims()
+        # A long list adds only the last second of instances whose end nobody has looked into.
+        newly_ended = {
+            each.name for each in history.rentals() if each.ended and each.phase != "done"
+        }
+        if len(history.trials) <= _SHORT_LIST or any(each.name in newly_ended for each in live):
+            ledger.read_claims()
         ledger.read_control()
         history.apply(history.lost_attempts())
     return summarise(ledger, ledger.store.now())

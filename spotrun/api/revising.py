@@ -9,21 +9,21 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from spotrun.api.planning import Draft
-from spotrun.cost.forecast import mean_trial_s
+from spotrun.api.drafting import Draft
 from spotrun.errors import InputError, suggest
 from spotrun.ledger.history import History
 from spotrun.ledger.records import Revision, TrialDefinition
 from spotrun.ledger.sweep import Ledger
 from spotrun.report import wording
 from spotrun.scheduler.budget import committed_usd
+from spotrun.scheduler.progress import progress_of
 from spotrun.search.grid import grid_trials
 from spotrun.ship.archives import list_code
 from spotrun.spec.document import Document
 from spotrun.spec.load import SpecFile, assignments, validate
 from spotrun.spec.model import Spec
 
-_CHANGEABLE = ("trial", "fleet", "budget", "parameters")
+_CHANGEABLE = ("trial", "fleet", "budget", "deadline", "parameters")
 
 
 def revise(
@@ -50,8 +50,10 @@ def revise(
     selection = list_code(code)
     failed = [trial.id for trial in history.trials if history.state(trial.id) == "failed"]
     live = [rental.name for rental in history.rentals() if not rental.ended]
-    measured_s = mean_trial_s(history) if new.trial.duration == old.trial.duration else None
-    draft = Draft(source, [], selection, history.rentals(), measured_s)
+    learnt = progress_of(history, ledger.settings.job, now)
+    # One that is given again counts from now, even if it reads the same.
+    standing_at = None if ("deadline",) in document.places else ledger.settings.deadline_at
+    draft = Draft(source, [], selection, history.rentals(), learnt, standing_at)
     revision = Revision(
         at=now,
         job=draft.job,
@@ -60,6 +62,7 @@ def revise(
         trials=_added(history.trials, grid_trials(source)),
         forgiven={each: history.attempts(each)[-1].attempt for each in failed if retry_failed},
         retired=live if history.stop or _needs_new_instances(old, new) else [],
+        deadline_at=draft.deadline_at(now),
     )
     return replace(draft, trials=_unfinished(history, revision)), revision
 
@@ -72,7 +75,8 @@ def _with_old_values(document: Document, old: Spec) -> Spec:
             raise document.error(
                 (key,),
                 "cannot change in a resumed sweep, as its results would not compare. Submit a new "
-                "one. `resume` may change `trial`, `fleet` and `budget`, and add parameter values.",
+                "one. `resume` may change `trial`, `fleet`, `budget` and `deadline`, and add "
+                "parameter values.",
             )
     if new.fleet.bucket != old.fleet.bucket:
         raise document.error(
@@ -106,7 +110,8 @@ def _added(known: list[TrialDefinition], wanted: list[TrialDefinition]) -> list[
 
 def _needs_new_instances(old: Spec, new: Spec) -> bool:
     """An instance keeps the slots and the limits that it was launched with."""
-    any_time = {"duration", "retries", "max_instances"}
+    any_time = {"duration", "speed", "uploads", "retries", "max_instances"}
+    any_time |= {"market"} if new.fleet.market == "auto" else set()
     return new.fleet.max_instances < old.fleet.max_instances or any(
         was.model_dump(exclude=any_time) != now.model_dump(exclude=any_time)
         for was, now in [(old.trial, new.trial), (old.fleet, new.fleet)]

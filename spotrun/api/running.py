@@ -9,7 +9,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from spotrun import __version__
-from spotrun.api.planning import LIVE_PRICES, Draft
+from spotrun.api.drafting import Draft
+from spotrun.api.planning import Planner
 from spotrun.api.reading import open_ledger, read_sweep
 from spotrun.api.revising import revise
 from spotrun.aws.cloud import Cloud
@@ -30,7 +31,7 @@ from spotrun.scheduler.access import SshAccess
 from spotrun.scheduler.launcher import Launcher
 from spotrun.scheduler.loop import Mandate, Scheduler
 from spotrun.scheduler.observer import Observer
-from spotrun.scheduler.policy import Limits
+from spotrun.scheduler.snapshot import Limits
 from spotrun.scheduler.supply import Supply, listed_offers
 from spotrun.ship.archives import pack_agent, pack_code
 from spotrun.ship.keys import own_key
@@ -157,8 +158,8 @@ def _agree(
             f"outputs sent there from {', '.join(away)}, and the budget does not count that."
         )
         notes = [*notes, transfer]
-    draft = replace(draft, quotas=supply.quotas)
-    plan = draft.plan(cloud, supply.offers, supply.disk_gb, LIVE_PRICES, notes)
+    draft = replace(draft, quotas=supply.quotas, bucket_region=bucket.region if bucket else None)
+    plan = Planner(cloud, draft, supply.offers, supply.disk_gb).plan(notes)
     if not confirm(plan):
         raise SpotrunError("Nothing was rented.")
     return account, supply, plan
@@ -173,7 +174,8 @@ def _schedule(
     on_update: Callable[[Sweep], None],
     on_message: Callable[[str], None],
 ) -> None:
-    limits = replace(draft.limits, quotas=supply.quotas)
+    draft = replace(draft, quotas=supply.quotas, bucket_region=ledger.bucket.region)
+    limits = replace(draft.limits, deadline_at=ledger.settings.deadline_at)
     scheduler = Scheduler(cloud, ledger, limits, mandate, on_message)
     scheduler.run(lambda: on_update(summarise(ledger, ledger.store.now())))
 
@@ -209,4 +211,5 @@ def _manifest(draft: Draft, cloud: Cloud, first: int | None) -> Manifest:
         spotrun_version=__version__,
         default_region=cloud.region,
         first=first,
+        deadline_at=draft.deadline_at(time.time()),
     )

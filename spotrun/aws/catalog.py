@@ -1,7 +1,8 @@
 """The package's own table of instance types and prices.
 
 The prices are AWS's for Linux, as instances.vantage.sh listed them; spot is the regional
-average. The types are the ones that the Deep Learning AMIs support, and a few with no GPU.
+average. `reclaim_rank` is the Spot Advisor's band in June 2025, as alexei-led/spotinfo had it.
+The types are the ones that the Deep Learning AMIs support, and a few with no GPU.
 """
 
 import csv
@@ -45,7 +46,8 @@ def offers_by_region() -> dict[str, list[Offer]]:
     for row in _rows("prices.csv"):
         on_demand = float(row["on_demand_usd_h"])
         spot = float(row["spot_usd_h"] or on_demand)
-        offer = Offer(instance_types()[row["instance_type"]], row["region"], None, spot, on_demand)
+        kind, rank = instance_types()[row["instance_type"]], row["reclaim_rank"]
+        offer = Offer(kind, row["region"], None, spot, on_demand, int(rank) if rank else None)
         offers.setdefault(offer.region, []).append(offer)
     return offers
 

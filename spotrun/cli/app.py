@@ -10,12 +10,13 @@ from typing import Annotated
 import typer
 
 import spotrun
-from spotrun.cli import account, output, sandbox
+from spotrun.cli import account, market, output, sandbox
 from spotrun.cli.options import (
     Csv,
     Detach,
     Json,
     KeepFailed,
+    Offline,
     Overrides,
     SpecPath,
     SweepName,
@@ -73,9 +74,7 @@ def init(
 def plan(
     spec: SpecPath,
     overrides: Overrides = None,
-    offline: Annotated[
-        bool, typer.Option("--offline", help="Use the built-in price table, not AWS.")
-    ] = False,
+    offline: Offline = False,
     as_json: Json = False,
 ) -> None:
     """Show the trials, instances and estimate. Rents nothing."""
@@ -121,7 +120,9 @@ def resume(
     overrides: Annotated[
         list[str] | None,
         typer.Option(
-            "--set", metavar="KEY=VALUE", help="Change `trial` or `fleet`, or add parameter values."
+            "--set",
+            metavar="KEY=VALUE",
+            help="Change `trial`, `fleet` or `deadline`, or add values.",
         ),
     ] = None,
     yes: Yes = False,
@@ -270,6 +271,8 @@ def gc(
 
 app.command()(on_an_account(account.doctor))
 app.command()(account.policy)
+app.command()(on_an_account(market.prices))
+app.command()(market.simulate)
 
 
 @app.command()

@@ -28,6 +28,7 @@ OptionalSpec = Annotated[
     Path | None,
     typer.Argument(metavar="[SPEC]", help="A sweep's YAML file. Default: the defaults."),
 ]
+Offline = Annotated[bool, typer.Option("--offline", help="Use the built-in price table, not AWS.")]
 KeepFailed = Annotated[
     str | None,
     typer.Option(

@@ -4,6 +4,8 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 PUBLIC_ADDRESS_USD_H = 0.005
+TRANSFER_USD_GB = 0.02  # between regions
+RECLAIM_BANDS = ("<5%", "5-10%", "10-15%", "15-20%", ">20%")  # of instances, in a month
 _HOURS_A_MONTH = 730
 _GP3_USD_GB_MONTH = {"us-east-1": 0.08, "us-east-2": 0.08, "us-west-2": 0.08, "eu-west-1": 0.088}
 _DEAREST_GP3 = 0.152  # São Paulo's, for regions whose rate is not known
@@ -30,6 +32,7 @@ class Offer:
     zone: str | None  # None for a regional average from the price table
     spot_usd_h: float
     on_demand_usd_h: float
+    reclaim_rank: int | None = None  # an index of RECLAIM_BANDS
 
 
 class Quota(NamedTuple):
@@ -51,3 +54,7 @@ def extras_usd_h(region: str, disk_gb: int, public_address: bool) -> float:
     """An instance's disk and public address."""
     disk = disk_gb * _GP3_USD_GB_MONTH.get(region, _DEAREST_GP3) / _HOURS_A_MONTH
     return disk + PUBLIC_ADDRESS_USD_H * public_address
+
+
+def reclaim_band(offer: Offer) -> str | None:
+    return None if offer.reclaim_rank is None else RECLAIM_BANDS[offer.reclaim_rank]

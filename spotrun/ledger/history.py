@@ -41,6 +41,7 @@ class Rental:
     extension: Extension | None = None
     dismissed: bool = False
     retired: bool = False
+    released: bool = False
 
     @property
     def name(self) -> str:
@@ -68,7 +69,7 @@ class Rental:
 
     @property
     def is_leaving(self) -> bool:
-        return self.agent_left or self.dismissed or self.phase == "reclaimed"
+        return self.agent_left or self.dismissed or self.released or self.phase == "reclaimed"
 
     def is_heard(self, now: float) -> bool:
         return self.heard_at is not None and now - self.heard_at < timing.STALE_S
@@ -96,6 +97,7 @@ class History:
         self._forgiven: dict[str, int] = {}
         self.heard_at: dict[str, float] = {}  # by journal writer
         self.progress: dict[str, dict[str, Metrics]] = {}  # by rental, then running trial
+        self.saved_at: dict[str, dict[str, float]] = {}  # likewise, of its last checkpoint
         self._attempts: defaultdict[str, dict[int, Claim | End]] = defaultdict(dict)
         self._launches: dict[str, Launch] = {}
         self._refused: set[str] = set()
@@ -180,6 +182,7 @@ class History:
                 self.control.extensions.get(name),
                 name in self._dismissed,
                 name in self.retired,
+                name in self.control.released,
             )
             for name, launch in sorted(self._launches.items(), key=lambda item: item[1].at)
             if name not in self._refused or name in self._started
@@ -187,6 +190,12 @@ class History:
 
     def last_sign_of(self, claim: Claim) -> float:
         return max(claim.started_at, self.heard_at.get(claim.rental, 0))
+
+    def last_save_of(self, attempt: Claim | End) -> float | None:
+        if isinstance(attempt, End):
+            return attempt.saved_at
+        at = self.saved_at.get(attempt.rental, {}).get(attempt.trial)
+        return at if at and at > attempt.started_at else None
 
     def lost_attempts(self, silent_since: float = 0) -> list[End]:
         """Ends for the attempts whose instance is gone, or has been silent since that time."""
@@ -197,5 +206,8 @@ class History:
                 at = max(claim.started_at, ended.at) if ended else last_sign
                 metrics = self.progress.get(claim.rental, {}).get(claim.trial, {})
                 which = claim.trial, claim.attempt, claim.rental
-                lost.append(End(*which, claim.started_at, at, "lost", metrics=metrics))
+                saved_at = self.last_save_of(claim)
+                lost.append(
+                    End(*which, claim.started_at, at, "lost", None, metrics, None, saved_at)
+                )
         return lost

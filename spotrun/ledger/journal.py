@@ -11,7 +11,8 @@ SEGMENT_EVENTS = 100
 
 
 class Journal:
-    def __init__(self, store: Store, writer: str) -> None:
+    def __init__(self, store: Store, writer: str, heartbeat_s: float = timing.HEARTBEAT_S) -> None:
+        self._heartbeat_s = heartbeat_s
         self._store = store
         self._writer = writer
         self._lock = threading.Lock()
@@ -27,14 +28,17 @@ class Journal:
     def due(self) -> bool:
         if self._written_at is None or len(self._events) > self._written:
             return True
-        return time.monotonic() - self._written_at >= timing.HEARTBEAT_S
+        return time.monotonic() - self._written_at >= self._heartbeat_s
 
-    def flush(self, progress: dict[str, Metrics] | None = None) -> None:
-        """Writes the events so far, with the latest metrics of the writer's running trials."""
+    def flush(
+        self, progress: dict[str, Metrics] | None = None, saved_at: dict[str, float] | None = None
+    ) -> None:
+        """Writes the events so far, with the metrics and last saves of the running trials."""
         with self._lock:
             while True:
                 batch = self._events[:SEGMENT_EVENTS]
-                body = {"events": [tag_event(each) for each in batch], "progress": progress or {}}
+                events = [tag_event(each) for each in batch]
+                body = {"events": events, "progress": progress or {}, "saved_at": saved_at or {}}
                 self._store.write(keys.journal_segment(self._writer, self._segment), dump(body))
                 self._written, self._written_at = len(batch), time.monotonic()
                 if len(batch) < SEGMENT_EVENTS:

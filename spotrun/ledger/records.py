@@ -5,7 +5,7 @@ or reuse one.
 """
 
 import json
-from dataclasses import asdict, dataclass, field, fields
+from dataclasses import asdict, dataclass, field
 from typing import Any, Literal, TypeVar
 
 FORMAT = 1
@@ -57,6 +57,7 @@ class Manifest:
     format: int = FORMAT
     default_region: str | None = None  # the submitter's, for a spec that names none
     first: int | None = None  # run only this many trials, until a revision
+    deadline_at: float | None = None
 
 
 @dataclass(frozen=True)
@@ -85,6 +86,7 @@ class Revision:
     trials: list[TrialDefinition] = field(default_factory=list)  # added ones
     forgiven: dict[str, int] = field(default_factory=dict)  # failures up to this attempt, by trial
     retired: list[str] = field(default_factory=list)  # rentals that may claim no more
+    deadline_at: float | None = None
 
 
 @dataclass(frozen=True)
@@ -104,6 +106,7 @@ class Control:
     stop: Stop | None = None
     revisions: list[str] = field(default_factory=list)
     extensions: dict[str, Extension] = field(default_factory=dict)  # by rental
+    released: list[str] = field(default_factory=list)  # rentals that must hand their trials back
 
 
 @dataclass(frozen=True)
@@ -125,6 +128,7 @@ class End:
     exit_status: int | None = None
     metrics: Metrics = field(default_factory=dict)
     bad_checkpoint: str | None = None  # the one that an `unresumable` attempt started from
+    saved_at: float | None = None  # its work until then is in a checkpoint
 
 
 @dataclass(frozen=True)
@@ -151,6 +155,8 @@ class Launch:
     host_key: str
     client_key: str = ""  # the public key that may log in
     vcpus: int = 0
+    gpu: str = ""
+    replaces: str | None = None  # the on-demand rental that it releases once it is ready
 
 
 @dataclass(frozen=True)
@@ -226,7 +232,7 @@ def dump(data: object) -> bytes:
 
 def parse(kind: type[_R], data: dict[str, Any]) -> _R:
     """Builds a record, passing over fields that a later release added."""
-    known = {each.name: data[each.name] for each in fields(kind) if each.name in data}
+    known = {name: data[name] for name in kind.__dataclass_fields__ if name in data}
     if kind in (Manifest, Revision):
         known["job"] = parse(Job, known["job"])
     if kind is Revision:

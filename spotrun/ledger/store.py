@@ -69,15 +69,27 @@ class Store:
         return Store(self._s3, self.bucket, self.prefix + prefix)
 
     def now(self) -> float:
-        """The time by S3's clock, as of the last listing. A laptop's can be minutes off."""
+        """The time by S3's clock, as of the last reading. A laptop's can be minutes off."""
         return time.time() + self._clock_error
 
     def read(self, key: str) -> bytes | None:
-        return self._read_version(key)[0]
+        found = self.read_entry(key)
+        return found[1] if found else None
 
     def read_json(self, key: str) -> Any:
         body = self.read(key)
         return None if body is None else json.loads(body)
+
+    def read_entry(self, key: str) -> tuple[Entry, bytes] | None:
+        asked_at = time.time()
+        try:
+            found = self._s3.get_object(Bucket=self.bucket, Key=self.prefix + key)
+        except ClientError as error:
+            if error_code(error) != "NoSuchKey":
+                raise
+            return None
+        self._check_clock(asked_at, stamped_at(found))
+        return Entry(key, found["ETag"], found["LastModified"].timestamp()), found["Body"].read()
 
     def write(self, key: str, body: bytes) -> None:
         self._s3.put_object(Bucket=self.bucket, Key=self.prefix + key, Body=body)
@@ -112,11 +124,13 @@ class Store:
         tries = 0
         while True:
             tries += 1
-            body, etag = self._read_version(key)
-            old = json.loads(body or b"{}")
+            found = self.read_entry(key)
+            old = json.loads(found[1]) if found else {}
             if (new := change(old)) == old:
                 return old
-            condition: dict[str, Any] = {"IfMatch": etag} if body else {"IfNoneMatch": "*"}
+            condition: dict[str, Any] = (
+                {"IfMatch": found[0].etag} if found else {"IfNoneMatch": "*"}
+            )
             try:
                 self._s3.put_object(
                     Bucket=self.bucket, Key=self.prefix + key, Body=dump(new), **condition
@@ -156,15 +170,6 @@ class Store:
             self._s3.delete_objects(
                 Bucket=self.bucket, Delete={"Objects": [{"Key": self.prefix + k} for k in batch]}
             )
-
-    def _read_version(self, key: str) -> tuple[bytes | None, str]:
-        try:
-            found = self._s3.get_object(Bucket=self.bucket, Key=self.prefix + key)
-            return found["Body"].read(), found["ETag"]
-        except ClientError as error:
-            if error_code(error) != "NoSuchKey":
-                raise
-        return None, ""
 
     def _check_clock(self, asked_at: float, stamp: float | None) -> None:
         if stamp:

@@ -1,7 +1,9 @@
 """One sweep's ledger: reading it incrementally, and the writes that settle races."""
 
+import itertools
+import json
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, replace
 from typing import Any
@@ -9,6 +11,7 @@ from typing import Any
 from spotrun.errors import CloudError
 from spotrun.ledger import keys
 from spotrun.ledger.history import History
+from spotrun.ledger.journal import SEGMENT_EVENTS
 from spotrun.ledger.records import (
     FORMAT,
     Claim,
@@ -21,7 +24,7 @@ from spotrun.ledger.records import (
     parse,
     parse_event,
 )
-from spotrun.ledger.store import Store
+from spotrun.ledger.store import Entry, Store
 
 _PARALLEL_READS = 8
 
@@ -46,6 +49,7 @@ class Ledger:
         definitions = [parse(TrialDefinition, trial) for trial in trials]
         self.history = History(definitions, self.manifest.job.retries, self.manifest.first)
         self._etags: dict[str, str] = {}
+        self._full_segments: set[str] = set()
         self._control_lock = threading.Lock()
         self.read_control()
 
@@ -54,14 +58,32 @@ class Ledger:
         segments = list(self.store.entries(keys.JOURNALS))
         changed = [each for each in segments if self._etags.get(each.key) != each.etag]
         for entry, body in zip(changed, self._read_all([e.key for e in changed]), strict=True):
-            self.history.apply(filter(None, map(parse_event, body["events"])))
-            self.history.progress[keys.journal_writer(entry.key)] = body["progress"]
-            self._etags[entry.key] = entry.etag
+            self._take_segment(entry, body)
         for entry in segments:
             self.history.heard_at[keys.journal_writer(entry.key)] = entry.modified_at
 
-    def read_claims(self) -> None:
-        """Catches up with the claims and ends that no journal has told of."""
+    def follow_journals(self, writers: Sequence[str]) -> None:
+        """The same for these alone, with no listing, which costs as much as twelve reads."""
+
+        def unread(writer: str) -> list[tuple[Entry, Any]]:
+            segments: list[tuple[Entry, Any]] = []
+            for number in itertools.count(1):
+                if (key := keys.journal_segment(writer, number)) in self._full_segments:
+                    continue
+                if found := self.store.read_entry(key):
+                    segments.append((found[0], json.loads(found[1])))
+                if not found or len(segments[-1][1]["events"]) < SEGMENT_EVENTS:
+                    break
+            return segments
+
+        with ThreadPoolExecutor(_PARALLEL_READS) as pool:
+            for entry, body in itertools.chain.from_iterable(pool.map(unread, writers)):
+                if self._etags.get(entry.key) != entry.etag:
+                    self._take_segment(entry, body)
+                self.history.heard_at[keys.journal_writer(entry.key)] = entry.modified_at
+
+    def read_claims(self) -> list[Claim | End]:
+        """Catches up with the claims and ends that no journal has told of, and returns them."""
         unread: dict[tuple[str, int], str] = {}
         for entry in self.store.entries(keys.CLAIMS):
             if not (found := keys.claimed_attempt(entry.key)):
@@ -70,8 +92,10 @@ class Ledger:
             known = self.history.attempt(trial, number)
             if known is None or (is_end and isinstance(known, Claim)):
                 unread[trial, number] = entry.key  # an end is listed after its claim
-        for body in self._read_all(list(unread.values())):
-            self.history.apply([parse(End, body) if "reason" in body else parse(Claim, body)])
+        bodies = self._read_all(list(unread.values()))
+        attempts = [parse(End, body) if "reason" in body else parse(Claim, body) for body in bodies]
+        self.history.apply(attempts)
+        return attempts
 
     def read_control(self) -> Control:
         return self.change_control(lambda control: control)
@@ -98,6 +122,10 @@ class Ledger:
         overrules = stop.state == "cancelled"
         self.change_control(lambda old: replace(old, stop=stop if overrules else old.stop or stop))
 
+    def release(self, rental: str) -> None:
+        """Tells its agent to save its trials and leave."""
+        self.change_control(lambda old: replace(old, released=sorted({*old.released, rental})))
+
     def claim(self, claim: Claim) -> Claim:
         """Tries to take an attempt, and returns the claim that holds it."""
         return parse(Claim, self.store.create(keys.claim(claim.trial, claim.attempt), claim))
@@ -105,6 +133,15 @@ class Ledger:
     def end(self, end: End) -> End:
         """Tries to end an attempt, and returns the end that stands."""
         return parse(End, self.store.create(keys.end(end.trial, end.attempt), end))
+
+    def _take_segment(self, entry: Entry, body: Any) -> None:
+        writer = keys.journal_writer(entry.key)
+        self.history.apply(filter(None, map(parse_event, body["events"])))
+        self.history.progress[writer] = body["progress"]
+        self.history.saved_at[writer] = body.get("saved_at", {})
+        self._etags[entry.key] = entry.etag
+        if len(body["events"]) >= SEGMENT_EVENTS:
+            self._full_segments.add(entry.key)
 
     def _read_all(self, wanted: list[str]) -> list[Any]:
         with ThreadPoolExecutor(_PARALLEL_READS) as pool:

@@ -18,8 +18,14 @@ SILENCE_S = 600
 SHORTEST_WORK_S = 60
 """Less working time than this is not worth paying for."""
 
+TOP_UP_S = 900
+"""An instance with less time left gets at least this much more, if there is money."""
+
 SAVE_S = 60
 """Time left for uploads, between the trials' grace period and the power going off."""
+
+NOTICE_S = 120
+"""From EC2's notice to the reclaim."""
 
 SHUTDOWN_S = 60
 """The most that passes between the watchdog's decision and the end of billing."""

@@ -5,17 +5,21 @@ from dataclasses import replace
 from spotrun.aws.quotas import read_quota, request_command
 from spotrun.cost.offers import Quota
 from spotrun.preflight.findings import Findings
-from spotrun.scheduler.policy import Limits, acceptable_pools, fits_quota
 from spotrun.scheduler.pools import Pool
+from spotrun.scheduler.ranking import Ranking
+from spotrun.scheduler.renting import fits_quota
+from spotrun.scheduler.snapshot import Limits
 
 
 def check_quotas(findings: Findings, pools: list[Pool], trials: int, limits: Limits) -> Limits:
     """Returns the limits with the quotas that are known. `pools` are one region's, best first."""
     cloud, best = findings.cloud, pools[0]
     other = best.quota._replace(market="on-demand" if best.market == "spot" else "spot")
-    read = {each: read_quota(cloud, each) for each in {other, *(pool.quota for pool in pools)}}
+    quotas = {other, *(pool.quota for pool in pools)}
+    quotas |= {each._replace(market="on-demand") for each in quotas if limits.falls_back}
+    read = {each: read_quota(cloud, each) for each in quotas}
     limits = replace(limits, quotas={each: n for each, n in read.items() if n is not None})
-    kind, instances = best.offer.type, limits.workload(trials).instances(best)
+    kind, instances = best.offer.type, Ranking(limits).instances(best, trials)
 
     def report(quota: Quota, is_used: bool) -> None:
         name, vcpus = f"{quota.market} quota", read[quota]
@@ -25,14 +29,15 @@ def check_quotas(findings: Findings, pools: list[Pool], trials: int, limits: Lim
         if vcpus is None:
             unknown = f"Service Quotas would not say what the {quota} is. A new account has 0."
             findings.warn(name, unknown, fix)
-        elif vcpus >= (instances if is_used else 1) * kind.vcpus:
+        elif vcpus >= (instances if is_used or limits.falls_back else 1) * kind.vcpus:
             findings.ok(name, f"{vcpus} vCPUs of {quota.family} instances in {quota.region}.")
         elif not is_used:
-            findings.warn(name, f"{stands}, so a fallback to {quota.market} cannot work.", fix)
+            fate = "cannot work" if vcpus < kind.vcpus else "cannot replace the whole fleet"
+            findings.warn(name, f"{stands}, so a fallback to {quota.market} {fate}.", fix)
         elif vcpus >= kind.vcpus:
             enough = f"enough for {vcpus // kind.vcpus} of the {instances} {kind.name} wanted"
             findings.warn(name, f"{stands}, {enough}. The sweep runs within it.", fix)
-        elif any(fits_quota(pool, limits) for pool in acceptable_pools(pools, trials, limits)):
+        elif any(fits_quota(pool, limits) for pool in Ranking(limits).acceptable(pools, trials)):
             findings.warn(name, f"{stands}, so {kind.name} gives way to a dearer type.", fix)
         else:
             wait = "AWS can take days to raise it"

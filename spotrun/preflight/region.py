@@ -17,8 +17,10 @@ from spotrun.preflight import network
 from spotrun.preflight.account import Account
 from spotrun.preflight.findings import Findings
 from spotrun.preflight.quotas import check_quotas
-from spotrun.scheduler.policy import Limits, acceptable_pools, fits_quota
 from spotrun.scheduler.pools import Pool
+from spotrun.scheduler.ranking import Ranking
+from spotrun.scheduler.renting import fits_quota
+from spotrun.scheduler.snapshot import Limits
 from spotrun.scheduler.supply import DEFAULT_DISK_GB, Supply, order_for, pools_at_any_price
 from spotrun.spec.load import SpecFile
 
@@ -63,7 +65,7 @@ class RegionChecks:
                 "`fleet.regions` or `fleet.subnets`.",
             )
         pools = pools_at_any_price(self._source, offers or self._listed, disk_gb)
-        pools = limits.workload(trials).ranked(pools)
+        pools = Ranking(limits).ranked(pools, trials)
         limits = check_quotas(findings, pools, trials, limits)
         if findings.has_failed:
             return None
@@ -79,7 +81,7 @@ class RegionChecks:
             fleet.tags,
         )
         with findings.about("launch"):
-            barred = self._rehearse(site, acceptable_pools(pools, trials, limits))
+            barred = self._rehearse(site, Ranking(limits).acceptable(pools, trials))
             offers = [pool.offer for pool in pools if pool.offer.type.name not in barred]
             return Supply(self._source, {region: site}, offers, dict(limits.quotas), disk_gb)
         return None

@@ -12,7 +12,7 @@ from spotrun.preflight.findings import Findings
 from spotrun.preflight.network import check_own_end
 from spotrun.preflight.region import RegionChecks
 from spotrun.report.check import Check
-from spotrun.scheduler.policy import Limits
+from spotrun.scheduler.snapshot import Limits
 from spotrun.scheduler.supply import Supply
 from spotrun.spec.load import SpecFile
 

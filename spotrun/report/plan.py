@@ -22,6 +22,12 @@ class PlannedPool:
     spot_usd_h: float
     bid_usd_h: float
     on_demand_usd_h: float
+    speed: float
+    """How many times faster than `trial.duration` a trial is taken to run."""
+    reclaimed: str | None
+    """The Spot Advisor's share of instances in a month."""
+    cost_per_trial_usd: float
+    """Expected. With no `trial.duration`, for trials of ten minutes."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -32,7 +38,7 @@ class Plan:
     trial_count: int
     trials: list[PlannedTrial]
     pools: list[PlannedPool]
-    """Lowest cost per trial first."""
+    """Lowest cost per trial first, of those that are fast enough for any deadline."""
     market: str
     prices: str
     """Where the prices come from."""
@@ -41,9 +47,16 @@ class Plan:
     estimated_cost_usd: float | None
     """None unless the spec gives `trial.duration`, as is `estimated_seconds`."""
     estimated_seconds: float | None
+    estimated_cost_high_usd: float | None
+    """The other end of the range, as is `estimated_high_seconds`."""
+    estimated_high_seconds: float | None
+    deadline_seconds: float | None
+    """From now."""
     budget_usd: float
     code_files: int
     code_bytes: int
+    reasons: list[str]
+    """For the choice of pool."""
     notes: list[str]
 
     def to_json(self) -> dict[str, Any]:

@@ -42,6 +42,7 @@ def summarise(ledger: Ledger, now: float) -> Sweep:
         state=state,
         reason=reason,
         created_at=_moment(manifest.created_at),
+        deadline=_moment(at) if (at := ledger.settings.deadline_at) else None,
         location=f"s3://{ledger.store.bucket}/{ledger.store.prefix}",
         git_commit=manifest.git_commit,
         git_dirty=manifest.git_dirty,

@@ -60,6 +60,7 @@ class Sweep:
     reason: str | None
     """Why it stopped, or is failing, before it finished."""
     created_at: datetime
+    deadline: datetime | None
     location: str
     git_commit: str | None
     git_dirty: bool

@@ -9,6 +9,7 @@ from rich.text import Text
 from spotrun.report import wording
 from spotrun.report.check import Check
 from spotrun.report.plan import Plan
+from spotrun.report.simulation import Price, Simulation
 from spotrun.report.sweep import Instance, Leftover, Sweep, Trial, ranked
 from spotrun.report.wording import counted, duration, money, printable
 
@@ -33,13 +34,21 @@ def plan_view(plan: Plan) -> RenderableType:
             f"{pool.gpus} x {pool.gpu}" if pool.gpu else "none",
             pool.slots,
             *(f"{usd:.4f}" for usd in (pool.spot_usd_h, pool.bid_usd_h, pool.on_demand_usd_h)),
+            f"{pool.speed:.1f}",
+            f"{pool.cost_per_trial_usd / pools[0].cost_per_trial_usd:.2f}x",
         ]
         for pool in pools
     ]
     if plan.estimated_cost_usd is None or plan.estimated_seconds is None:
         estimate = "set trial.duration for one"
     else:
-        estimate = f"about {money(plan.estimated_cost_usd)} and {duration(plan.estimated_seconds)}"
+        cost = wording.span(money, plan.estimated_cost_usd, plan.estimated_cost_high_usd)
+        time = wording.span(duration, plan.estimated_seconds, plan.estimated_high_seconds)
+        estimate = f"{cost}, and {time}"
+    left_s = plan.deadline_seconds
+    deadline = (
+        {} if left_s is None else {"deadline": f"in {duration(left_s)}" if left_s > 0 else "passed"}
+    )
     fleet = f"{plan.instances} x {pools[0].instance_type} ({plan.market})"
     return Group(
         text(f"{plan.name}: {counted(plan.trial_count, 'trial')} on {fleet}", "bold"),
@@ -48,22 +57,39 @@ def plan_view(plan: Plan) -> RenderableType:
             code=f"{counted(plan.code_files, 'file')}, {wording.size(plan.code_bytes)}",
             estimate=estimate,
             budget=money(plan.budget_usd),
+            **deadline,
+            why=" ".join(plan.reasons),
             prices=f"{plan.prices}, in USD for an instance-hour",
         ),
         "",
-        _table(["instance", "where", "GPUs", ">slots", ">spot", ">bid", ">on-demand"], rows),
+        _table(
+            [
+                "instance",
+                "where",
+                "GPUs",
+                ">slots",
+                ">spot",
+                ">bid",
+                ">on-demand",
+                ">speed",
+                ">cost",
+            ],
+            rows,
+        ),
     )
 
 
 def status_view(sweep: Sweep, *, live_only: bool = False) -> RenderableType:
     facts = {"trials": wording.progress(sweep), "spent": wording.spend(sweep)}
+    if sweep.deadline:
+        facts["deadline"] = f"{sweep.deadline.astimezone():%Y-%m-%d %H:%M}"
     if sweep.metric and (best := sweep.best):
         value = wording.metric(best, sweep.metric)
         facts["best"] = f"{sweep.metric}={value} in {best.id}: {wording.params(best.params)}"
     rows = [
         [
             i.id,
-            i.instance_type,
+            i.instance_type + " (on-demand)" * (i.market != "spot"),
             i.zone,
             instance_state(i),
             f"{i.price_usd_h:.4f}",
@@ -144,6 +170,54 @@ def bill_view(sweep: Sweep) -> RenderableType:
 def leftovers_table(leftovers: list[Leftover]) -> RenderableType:
     rows = [[each.kind, each.id, each.region, each.sweep or "-", each.reason] for each in leftovers]
     return _table(["kind", "id", "region", "sweep", "why"], rows)
+
+
+def prices_table(prices: list[Price]) -> RenderableType:
+    """Each type's cheapest zone in each region."""
+    cheapest = {(each.instance_type, each.region): each for each in reversed(prices)}
+    rows = [
+        [
+            each.instance_type,
+            each.zone or each.region,
+            f"{each.gpus} x {each.gpu} {each.gpu_memory_gb:g}GB",
+            each.vcpus,
+            *(
+                f"{usd:.4f}"
+                for usd in (each.spot_usd_h / each.gpus, each.spot_usd_h, each.on_demand_usd_h)
+            ),
+            each.reclaimed or "",
+        ]
+        for each in prices
+        if cheapest[each.instance_type, each.region] is each
+    ]
+    headings = [
+        "instance",
+        "where",
+        "GPUs",
+        ">vCPUs",
+        ">a GPU",
+        ">spot",
+        ">on-demand",
+        ">reclaimed",
+    ]
+    return _table(headings, rows)
+
+
+def simulation_view(result: Simulation) -> RenderableType:
+    cost = f"{money(result.cost_usd)} on average, {result.cost_vs_on_demand:.1%} of on-demand's"
+    facts = {
+        "runs": f"{result.runs:,}, with changeovers of {duration(result.changeover_seconds)}",
+        "cost": f"{cost} (simulated)",
+        "on-demand": f"{result.on_demand_share:.0%} of that cost",
+        "reclaims": f"{result.reclaims:.1f} in a run",
+    }
+    if result.seconds is not None:
+        facts["time"] = f"{duration(result.seconds)} on average"
+    facts["late"] = counted(result.missed_deadlines, "run")
+    if result.unfinished:
+        cut = counted(result.unfinished, "run")
+        facts["unfinished"] = f"{cut}, for want of `budget` or of traces, so the cost is too low"
+    return _facts(**facts)
 
 
 def checks_view(checks: list[Check]) -> RenderableType:

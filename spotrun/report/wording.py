@@ -4,7 +4,7 @@ import math
 import os
 import shlex
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 from spotrun.report.check import Check
 from spotrun.report.sweep import Sweep, Trial
@@ -25,6 +25,11 @@ def duration(seconds: float) -> str:
         return f"{seconds:.1f}s" if seconds < 10 else f"{seconds:.0f}s"
     minutes, rest = divmod(round(seconds), 60)
     return f"{minutes}m{rest:02}s" if minutes < 60 else f"{minutes // 60}h{minutes % 60:02}m"
+
+
+def span(show: Callable[[float], str], low: float, high: float | None) -> str:
+    ends = dict.fromkeys([show(low), show(high or low)])
+    return " to ".join(ends) if len(ends) > 1 else f"about {show(low)}"
 
 
 def size(count: float) -> str:

@@ -105,6 +105,11 @@ def authorisations() -> list[tuple[str, str, bool]]:
     return [tuple(each) for each in (_ask("ping") or {}).get("authorisations", [])]
 
 
+def dear_requests() -> int:
+    """S3's PUTs, POSTs and LISTs since the sandbox started, which cost twelve times a GET."""
+    return int((_ask("ping") or {}).get("dear_requests", 0))
+
+
 def conflicting_variables() -> list[str]:
     """Those that are set, and would send a client somewhere else or with other credentials."""
     return sorted(name for name in os.environ if name.startswith(_CONFLICTING))

@@ -17,6 +17,7 @@ class Fault:
     message: str = ""
     request: str = ""  # a pattern for the action, or for S3's "PUT /bucket/key"
     region: str = ""
+    having: str = ""  # the name of a parameter that the request must have
     caller: Literal["user", "instance", "any"] = "any"
     dry_runs: bool = False  # which can pass for a launch that is then refused
     times: float = math.inf
@@ -32,6 +33,7 @@ class Fault:
             and self.caller in (call.caller, "any")
             and self.region in (call.region, "")
             and re.search(self.request, call.action)
+            and (not self.having or self.having in call.params)
             and (self.dry_runs or "DryRun" not in call.params)
         )
         if strikes := bool(applies) and self.times > 0 and self._random.random() < self.rate:

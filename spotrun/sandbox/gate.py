@@ -16,6 +16,7 @@ class Gate:
     def __init__(self, ec2: Ec2) -> None:
         # Who asked for which action and whether it was allowed, of those held to a policy.
         self.authorisations: set[tuple[str, str, bool]] = set()
+        self.dear_requests = 0
         self._ec2 = ec2
         SERVICE_NAME_CONVERSION["spot"] = "EC2Spot"
 
@@ -23,6 +24,10 @@ class Gate:
         """Raises a refusal, answers, or with None leaves the call to moto."""
         ec2, conditions = self._ec2, self._ec2.conditions
         ec2.check_owner(call)
+        if call.service == "s3":
+            self.dear_requests += (
+                call.request.method in ("PUT", "POST") or "list-type" in call.params
+            )
         is_user = call.caller == "user"
         policies = (
             conditions.policies if is_user else permissions.policies_of(ec2.role_of(call.key))

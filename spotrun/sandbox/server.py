@@ -126,7 +126,7 @@ class Server:
                 self._gate.authorisations.clear()
             readings = [each.to_json() for each in self._ec2.readings if wish == "meter"]
             answer = {"readings": readings, "authorisations": sorted(self._gate.authorisations)}
-            return Response(json.dumps(answer))
+            return Response(json.dumps(answer | {"dear_requests": self._gate.dear_requests}))
 
     def _listen(self, port: int) -> BaseWSGIServer:
         server = self

@@ -38,5 +38,10 @@ def committed_usd(rentals: Iterable[Rental], now: float) -> float:
     )
 
 
+def spent_usd(rentals: Iterable[Rental], now: float) -> float:
+    """Counted at the bids."""
+    return sum(rental_ceiling_usd_h(each) * billed_hours(each, now) for each in rentals)
+
+
 def available_usd(budget_usd: float, rentals: Iterable[Rental], now: float) -> float:
     return budget_usd - committed_usd(rentals, now)

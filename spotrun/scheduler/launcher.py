@@ -20,9 +20,9 @@ from spotrun.ledger.lease import Lease
 from spotrun.ledger.records import Event, Launch, Refused, Started
 from spotrun.ledger.sweep import Ledger
 from spotrun.scheduler.access import SshAccess
-from spotrun.scheduler.policy import Rent
 from spotrun.scheduler.pools import Pool, make_pools
 from spotrun.scheduler.refusals import Refusal
+from spotrun.scheduler.snapshot import Rent
 from spotrun.scheduler.supply import Supply, order_for
 from spotrun.ship.keys import KeyPair
 from spotrun.ship.openssh import Host
@@ -68,12 +68,16 @@ class Launcher:
         return {name for name, s in self._shipments.items() if s.under_way}
 
     @property
+    def has_old_prices(self) -> bool:
+        return time.time() - self._fresh_at > _FRESH_S
+
+    @property
     def failures(self) -> dict[str, str]:
         return self._failures.copy()
 
     def refresh(self) -> None:
         self.access.follow()
-        if time.time() - self._fresh_at > _FRESH_S:
+        if self.has_old_prices:
             self._take_prices(live_offers(self._cloud, self._supply.offers), time.time())
 
     def launch(self, rent: Rent, lease: Lease, record: Callable[[Event], None]) -> Refusal | None:
@@ -103,6 +107,7 @@ class Launcher:
             lane=rent.lane,
             lanes=rent.lanes,
             stop_at=rent.stop_at,
+            replaces=rent.replaces,
         )
         self._shipments[launch.rental] = _Shipment(assignment, host_key.public)
         script = user_data(
@@ -196,4 +201,6 @@ class Launcher:
             host_key=host_key.public,
             client_key=self._cargo.client_key.public,
             vcpus=offer.type.vcpus,
+            gpu=offer.type.gpu,
+            replaces=rent.replaces,
         )

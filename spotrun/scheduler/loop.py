@@ -12,25 +12,27 @@ from spotrun.errors import CloudError
 from spotrun.ledger import timing
 from spotrun.ledger.history import Rental
 from spotrun.ledger.lease import Lease
-from spotrun.ledger.records import NEVER_RAN, Dismissed, Event, Stop
+from spotrun.ledger.records import NEVER_RAN, Dismissed, Event, Refused, Stop
 from spotrun.ledger.store import AWS_ERRORS
 from spotrun.ledger.sweep import Ledger
+from spotrun.scheduler.advice import deadline_warning
 from spotrun.scheduler.interrupts import Interrupts
 from spotrun.scheduler.launcher import Launcher
 from spotrun.scheduler.observer import Observer
-from spotrun.scheduler.policy import (
+from spotrun.scheduler.policy import can_be_left, decide
+from spotrun.scheduler.progress import progress_of
+from spotrun.scheduler.refusals import Refusal
+from spotrun.scheduler.snapshot import (
     Action,
     Extend,
     Fail,
     Limits,
     Pause,
+    Release,
     Rent,
     Snapshot,
     Terminate,
-    can_be_left,
-    decide,
 )
-from spotrun.scheduler.refusals import Refusal
 
 _FASTEST_POLL_S = 0.5
 _OUTAGE_S = 300
@@ -63,7 +65,7 @@ class Scheduler:
         self._limits = limits
         self._mandate = mandate
         self._say = say
-        self._observer = Observer(cloud, ledger)
+        self._observer = Observer(cloud, ledger, is_in_charge=bool(mandate))
         self._interrupts = Interrupts()
         self._refusals: list[Refusal] = []
         self._said: set[str] = set()
@@ -124,16 +126,16 @@ class Scheduler:
         history = self._history
         if not self._mandate and not history.stop and (history.pending() or history.open_claims()):
             return True  # it has been resumed
-        actions = decide(self._snapshot(), self._observer.looked_at)
+        actions = decide(snapshot := self._snapshot(), self._observer.looked_at)
         endings = [action for action in actions if isinstance(action, Terminate)]
         self._act(endings)
-        detaching = self._mandate and self._plan_ahead(self._mandate, len(endings) < len(actions))
+        detaching = self._mandate and self._plan_ahead(
+            self._mandate, snapshot, len(endings) < len(actions)
+        )
         if self._observer.journal.due:
             self._observer.journal.flush()
-        now = self._snapshot()
-        return bool(
-            detaching or (not now.live and not now.running and (now.stop or not now.pending))
-        )
+        is_busy = history.open_claims() or any(not each.ended for each in history.rentals())
+        return bool(detaching or (not is_busy and (history.stop or not history.pending())))
 
     def _observe(self) -> None:
         seen, newly_ended = self._observer.look()
@@ -163,31 +165,29 @@ class Scheduler:
             self._say_once(f"Gave up on {rental.started.instance_id}: {why}.", topic=rental.name)
 
     def _rest_pool_of(self, rental: Rental, launcher: Launcher) -> None:
-        where = rental.launch.instance_type, rental.launch.zone
+        where = rental.launch.instance_type, rental.launch.zone, rental.launch.market
         for pool in launcher.pools:
-            if (pool.offer.type.name, pool.offer.zone) == where:
+            if (pool.offer.type.name, pool.offer.zone, pool.market) == where:
                 self._note(
                     Refusal(pool, self._now(), "capacity", "EC2 took one back at its start.")
                 )
 
-    def _plan_ahead(self, mandate: Mandate, wants_to_act: bool) -> bool:
+    def _plan_ahead(self, mandate: Mandate, snapshot: Snapshot, wants_to_act: bool) -> bool:
         """Spends, or gives up. Returns whether it is time to detach."""
-        snapshot = self._snapshot()
         if snapshot.stop:
             are_kept = {each.phase for each in snapshot.live} == {"kept"}
             return mandate.detach and are_kept and snapshot.stop.state == "failed"
-        priced_out = snapshot.pending and not snapshot.pools
-        if wants_to_act or priced_out:
-            # Look harder first: the journals lag the claims, and prices move.
-            self._ledger.read_claims()
-            mandate.launcher.refresh()
-            if not mandate.launcher.pools:
-                self._say_once("Every price is above `fleet.max_price`. Waiting for one to fall.")
-            actions = decide(self._snapshot(), self._now())
-            self._act([action for action in actions if not isinstance(action, Terminate)])
+        if warning := deadline_warning(snapshot, self._now()):
+            self._say_once(warning[1], topic=warning[0])
+        may_rent = snapshot.pending or self._limits.falls_back
+        if wants_to_act or (may_rent and mandate.launcher.has_old_prices):
+            self._spend(mandate.launcher)
             return False
+        if snapshot.pending and not snapshot.pools:
+            self._say_once("Every price is above `fleet.max_price`. Waiting for one to fall.")
         if not mandate.detach:
             return False
+        snapshot = self._snapshot()
         if not can_be_left(snapshot, self._now()):
             if any(each.retired for each in snapshot.live):
                 self._say_once("Detaching once the earlier instances have been replaced.")
@@ -195,6 +195,16 @@ class Scheduler:
         actions = decide(replace(snapshot, detaching=True), self._now())
         self._act([action for action in actions if isinstance(action, Extend)])
         return True
+
+    def _spend(self, launcher: Launcher) -> None:
+        """After a refusal it decides again at once, and so tries the next pool."""
+        give_up_at = time.monotonic() + timing.HEARTBEAT_S / 6  # the others need looking after
+        while True:
+            launcher.refresh()
+            actions = decide(self._snapshot(), self._now())
+            was_refused = not self._act([a for a in actions if not isinstance(a, Terminate)])
+            if not was_refused or self._interrupts.count or time.monotonic() > give_up_at:
+                return
 
     def _snapshot(self) -> Snapshot:
         launcher, rentals = (
@@ -214,16 +224,21 @@ class Scheduler:
             stop=self._history.stop,
             interrupted=bool(self._interrupts.count or self._failure),
             hurry=self._interrupts.count > 1,
+            progress=progress_of(self._history, self._ledger.settings.job, self._now()),
         )
 
-    def _act(self, actions: Sequence[Action]) -> None:
+    def _act(self, actions: Sequence[Action]) -> bool:
+        """Returns whether it got through them all."""
         for action in actions:
             match action:
                 case Terminate():
                     self._terminate(action)
                 case Rent():
                     if self._interrupts.count or not self._rent(action):
-                        return
+                        return False
+                case Release():
+                    self._say_once("Leaving on-demand, so that the budget can finish the sweep.")
+                    self._ledger.release(action.rental.name)
                 case Extend():
                     self._extend(action)
                 case Pause():
@@ -231,6 +246,7 @@ class Scheduler:
                 case Fail():
                     self._failure = CloudError(action.reason)
                     self._stop(Stop(self._now(), "failed", action.reason))
+        return True
 
     def _terminate(self, action: Terminate) -> None:
         rental = action.rental
@@ -256,12 +272,21 @@ class Scheduler:
             self._note(refusal)
         else:
             self._acted_at = time.monotonic()
+            self._mention_market(rent)
         return not refusal
+
+    def _mention_market(self, rent: Rent) -> None:
+        if rent.replaces:
+            self._say_once(f"Going back to spot, on {rent.pool.name}.", f"back {rent.replaces}")
+        elif self._limits.falls_back and not rent.pool.is_spot:
+            why = "to keep the deadline" if self._limits.deadline_at else "as there is no spot"
+            self._say_once(f"Renting {rent.pool.name}, {why}.", f"on-demand {rent.stop_at // 600}")
 
     def _record_launch(self, event: Event) -> None:
         self._observer.launched.add(event.rental)
         self._observer.record(event)
-        self._observer.journal.flush()
+        if not isinstance(event, Refused):  # which can wait for the next launch's record
+            self._observer.journal.flush()
 
     def _note(self, refusal: Refusal) -> None:
         if refusal.headline not in self._said:

@@ -1,6 +1,8 @@
 """Brings the ledger up to date with EC2, and keeps count of broken instances."""
 
+import math
 import secrets
+import time
 
 from spotrun.aws.cloud import Cloud
 from spotrun.aws.instances import Sighting, sight_instances, terminate_instance
@@ -12,10 +14,17 @@ from spotrun.ledger.records import NEVER_RAN, RECLAIMED, TERMINATED, Ended, Even
 from spotrun.ledger.sweep import Ledger
 from spotrun.scheduler import sightings
 
+_READS_A_LISTING = 12  # what it costs
+_LISTING_S = 120
+
 
 class Observer:
-    def __init__(self, cloud: Cloud, ledger: Ledger) -> None:
-        self.journal = Journal(ledger.store, keys.SCHEDULER + secrets.token_hex(4))
+    def __init__(self, cloud: Cloud, ledger: Ledger, *, is_in_charge: bool = False) -> None:
+        """With the lease it is in charge, and so knows of every launch without listing them."""
+        name = keys.SCHEDULER + secrets.token_hex(4)
+        self.journal = Journal(ledger.store, name, 2 * timing.HEARTBEAT_S)
+        self._is_in_charge = is_in_charge
+        self._listed_at = -math.inf
         self.broken: dict[str, str] = {}  # what went wrong, by rental
         self.launched: set[str] = set()  # the rentals of this process
         self.looked_at = 0.0  # the ledger is known to be up to date as of then
@@ -40,11 +49,13 @@ class Observer:
         seen = sight_instances(self._cloud, ledger.manifest.id, self._regions)
         sighted_at = ledger.store.now()
         ledger.read_control()
-        ledger.read_journals()
+        self._read_journals()
         watching = sighted_at - self._sighted_at < timing.HEARTBEAT_S
         news = list(sightings.news(history.rentals(), seen, sighted_at, watching=watching))
-        if ended := {event.rental for event in news if isinstance(event, Ended)}:
-            ledger.read_claims()
+        ended = {event.rental for event in news if isinstance(event, Ended)}
+        if any(each.name in ended and each.phase != "done" for each in history.rentals()):
+            # Its last second may be in no journal. With that here, readers need not look.
+            news = [*ledger.read_claims(), *news]
         for event in news:
             self.record(event)
         newly_ended = [each for each in history.rentals() if each.name in ended]
@@ -57,6 +68,15 @@ class Observer:
         for lost in history.lost_attempts(began_at - timing.STALE_S if is_steady else 0):
             self.record(ledger.end(lost))
         return self._without_strays([each for each in seen if not each.gone]), newly_ended
+
+    def _read_journals(self) -> None:
+        live = [each for each in self._history.rentals() if not each.ended]
+        is_few = len(live) <= _READS_A_LISTING and all(each.started for each in live)
+        if self._is_in_charge and is_few and time.monotonic() - self._listed_at < _LISTING_S:
+            self._ledger.follow_journals([each.name for each in live])
+        else:
+            self._ledger.read_journals()
+            self._listed_at = time.monotonic()
 
     def _judge(self, rental: Rental, watching: bool) -> None:
         assert rental.ended

@@ -1,94 +1,12 @@
 """What to rent and what to end, as a pure function of a snapshot and the time."""
 
-import itertools
-import math
-from collections import Counter
-from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, field
-
-from spotrun.cost.offers import Quota
 from spotrun.ledger import timing
 from spotrun.ledger.history import Rental
-from spotrun.ledger.records import RECLAIMED, Extension, Stop
+from spotrun.ledger.records import Extension
 from spotrun.scheduler import budget
-from spotrun.scheduler.pools import ASSUMED_DURATION_S, Pool, Workload
-from spotrun.scheduler.refusals import Refusal
-
-MOST_BROKEN = 3  # and one more for every five instances, so that a long sweep outlives a few
-FALLBACK_LIMIT = 3  # times the best pool's cost, unless the user chose the pools
-_SHUNNED_S = 3600  # a pool that reclaimed two instances in this time is a last resort
-_TOP_UP_S = 900  # an instance with less time left gets this much more
-
-
-@dataclass(frozen=True)
-class Limits:
-    budget_usd: float
-    grace_s: float
-    max_instances: int = 0
-    duration_s: float = ASSUMED_DURATION_S
-    any_pool_will_do: bool = False
-    quotas: Mapping[Quota, int] = field(default_factory=dict)  # vCPUs, where they are known
-
-    def workload(self, trials: int) -> Workload:
-        return Workload(trials, self.duration_s, self.max_instances)
-
-
-@dataclass(frozen=True)
-class Snapshot:
-    limits: Limits
-    pending: int
-    pools: Sequence[Pool] = ()
-    rentals: Sequence[Rental] = ()
-    running: Mapping[str, int] = field(default_factory=dict)  # trials, by rental
-    shipping: Collection[str] = ()
-    adopted: Collection[str] = ()  # launched by an earlier scheduler, which had the only SSH key
-    broken: Mapping[str, str] = field(default_factory=dict)  # what went wrong, by rental
-    refusals: Sequence[Refusal] = ()
-    stop: Stop | None = None
-    interrupted: bool = False  # the user wants it over with
-    hurry: bool = False  # do not wait for trials to save
-    detaching: bool = False  # nobody will be there to hand out money later
-
-    @property
-    def live(self) -> list[Rental]:
-        return [rental for rental in self.rentals if not rental.ended]
-
-
-@dataclass(frozen=True)
-class Rent:
-    pool: Pool
-    reserved_usd: float
-    stop_at: float
-    lane: int
-    lanes: int
-
-
-@dataclass(frozen=True)
-class Terminate:
-    rental: Rental
-    reason: str
-    broken: bool = False
-
-
-@dataclass(frozen=True)
-class Extend:
-    rental: Rental
-    extension: Extension
-
-
-@dataclass(frozen=True)
-class Pause:
-    reason: str
-
-
-@dataclass(frozen=True)
-class Fail:
-    """AWS cannot supply a working instance."""
-
-    reason: str
-
-
-Action = Rent | Terminate | Extend | Pause | Fail
+from spotrun.scheduler.outlook import Outlook
+from spotrun.scheduler.renting import Renting
+from spotrun.scheduler.snapshot import Action, Extend, Release, Snapshot, Terminate
 
 
 def decide(snapshot: Snapshot, now: float) -> list[Action]:
@@ -96,30 +14,18 @@ def decide(snapshot: Snapshot, now: float) -> list[Action]:
     actions: list[Action] = [each for each in endings if each]
     if snapshot.stop:
         return actions
-    growth = _growth(snapshot, now) if snapshot.pending else []
-    return [*actions, *(growth or _extensions(snapshot, now))]
+    outlook = Outlook(snapshot, now)
+    renting = Renting(snapshot, outlook, now)
+    spending = renting.actions() or _extensions(snapshot, renting, now)
+    return [*actions, *_releases(snapshot, outlook), *spending]
 
 
 def can_be_left(snapshot: Snapshot, now: float) -> bool:
     """Whether the live instances will work through the queue with no scheduler."""
     return bool(snapshot.live) and all(
-        each.agent
-        and (_takes_trials(each, snapshot, now) or (each.retired and not snapshot.pending))
+        each.agent and (snapshot.takes_trials(each, now) or (each.retired and not snapshot.pending))
         for each in snapshot.live
     )
-
-
-def acceptable_pools(pools: Sequence[Pool], trials: int, limits: Limits) -> Sequence[Pool]:
-    """Someone who agreed to a plan for T4s should not wake to a budget spent on H100s."""
-    if limits.any_pool_will_do or not pools:
-        return pools
-    cost = limits.workload(trials).cost_usd
-    limit = FALLBACK_LIMIT * min(map(cost, pools))
-    return [pool for pool in pools if cost(pool) <= limit]
-
-
-def fits_quota(pool: Pool, limits: Limits, vcpus_in_use: int = 0) -> bool:
-    return vcpus_in_use + pool.offer.type.vcpus <= limits.quotas.get(pool.quota, math.inf)
 
 
 def _ending(rental: Rental, snapshot: Snapshot, now: float) -> Terminate | None:
@@ -147,14 +53,31 @@ def _ending(rental: Rental, snapshot: Snapshot, now: float) -> Terminate | None:
             return Terminate(rental, "the sweep is stopping")
     elif phase is None and rental.name in snapshot.adopted:
         return Terminate(rental, "it never got the code")
-    elif phase != "working" and not snapshot.pending and not snapshot.running.get(rental.name):
+    elif phase != "working" and not _has_work(rental, snapshot):
         return Terminate(rental, "no trial is left for it")
     if now >= rental.latest_end and rental.name not in snapshot.shipping:
         return Terminate(rental, "it has gone silent", broken=True)
     return None
 
 
-def _extensions(snapshot: Snapshot, now: float) -> list[Extend]:
+def _has_work(rental: Rental, snapshot: Snapshot) -> bool:
+    own_and_inherited = rental.name, rental.launch.replaces or ""
+    return bool(snapshot.pending) or any(map(snapshot.running.get, own_and_inherited))
+
+
+def _releases(snapshot: Snapshot, outlook: Outlook) -> list[Release]:
+    """Of on-demand instances, once they would use up the money for finishing on spot."""
+    on_demand = [r for r in snapshot.live if r.launch.market != "spot" and not r.is_leaving]
+    if not snapshot.limits.falls_back or not on_demand:
+        return []
+    usd_h = sum(map(budget.rental_ceiling_usd_h, on_demand))
+    until_gone_s = snapshot.progress.poll_s + timing.SAVE_S
+    has_spot = any(pool.is_spot for pool in snapshot.pools)
+    is_too_dear = has_spot and not outlook.can_afford(usd_h, until_gone_s)
+    return [Release(each) for each in on_demand if is_too_dear and outlook.is_worth_moving(each)]
+
+
+def _extensions(snapshot: Snapshot, renting: Renting, now: float) -> list[Extend]:
     """Hands the money that no new instance needs to those that are running out of time."""
 
     def work_left_s(rental: Rental) -> float:
@@ -165,13 +88,18 @@ def _extensions(snapshot: Snapshot, now: float) -> list[Extend]:
         for each in snapshot.live
         if each.is_heard(now) and not each.is_leaving and work_left_s(each) > 0
     ]
-    if not working:
+    soon_s = timing.TOP_UP_S + snapshot.progress.poll_s
+    if not (
+        short := [each for each in working if snapshot.detaching or work_left_s(each) < soon_s]
+    ):
         return []
-    available = budget.available_usd(snapshot.limits.budget_usd, snapshot.rentals, now)
-    extra_s = 3600 * available / sum(map(budget.rental_ceiling_usd_h, working))
+    on_demand = sum(each.launch.market != "spot" for each in working)
+    money_usd = renting.spendable_usd(0 if snapshot.detaching else on_demand)
+    extra_s = 3600 * money_usd / sum(map(budget.rental_ceiling_usd_h, working))
     if not snapshot.detaching:
-        extra_s = min(extra_s, _TOP_UP_S)
-        working = [each for each in working if work_left_s(each) < _TOP_UP_S]
+        extra_s = min(
+            extra_s, renting.horizon_s() if snapshot.limits.falls_back else timing.TOP_UP_S
+        )
     return [
         Extend(
             each,
@@ -180,92 +108,6 @@ def _extensions(snapshot: Snapshot, now: float) -> list[Extend]:
                 each.stop_at + extra_s,
             ),
         )
-        for each in working
+        for each in short
         if extra_s >= timing.SHORTEST_WORK_S
     ]
-
-
-def _growth(snapshot: Snapshot, now: float) -> list[Action]:
-    """Instances for the pending trials, or the reason why there will never be any."""
-    limits, idle = snapshot.limits, not snapshot.live
-    if len(snapshot.broken) >= MOST_BROKEN + len(snapshot.rentals) // 5:
-        last = list(snapshot.broken.values())[-1]
-        return [Fail(f"{len(snapshot.broken)} instances were broken. The last: {last}")] * idle
-    available = budget.available_usd(limits.budget_usd, snapshot.rentals, now)
-    # While others work, another instance is worth booting only if it can finish a trial.
-    work_s = timing.SHORTEST_WORK_S if idle else limits.duration_s
-    acceptable = acceptable_pools(snapshot.pools, snapshot.pending, limits)
-    affordable = [
-        pool
-        for pool in acceptable
-        if budget.price_of_work(pool, work_s, limits.grace_s) <= available
-    ]
-    if acceptable and not affordable:
-        spent = f"The budget of ${limits.budget_usd:g} cannot pay for another instance."
-        return [Pause(f"{spent} `resume --budget` raises it.")] * idle
-    standing = [refusal for refusal in snapshot.refusals if not refusal.expired(now)]
-    final = [refusal for refusal in standing if refusal.is_final(snapshot.rentals)]
-    if affordable and not _unblocked(affordable, final):
-        telling = [each for each in final if each.kind != "unsupported"] or final[-1:]
-        by_region = {each.pool.offer.region: each.message for each in telling}
-        return [Fail("\n".join(dict.fromkeys(by_region.values())))] * idle
-    pools = _steadiest(_unblocked(affordable, standing), snapshot.rentals, now)
-    return list(_rents(_choose(pools, snapshot, now), available, snapshot, now))
-
-
-def _unblocked(pools: Sequence[Pool], refusals: Sequence[Refusal]) -> list[Pool]:
-    return [pool for pool in pools if not any(refusal.blocks(pool) for refusal in refusals)]
-
-
-def _steadiest(pools: list[Pool], rentals: Sequence[Rental], now: float) -> list[Pool]:
-    reclaims = Counter(
-        (each.launch.instance_type, each.launch.zone or each.launch.region)
-        for each in rentals
-        if each.ended and each.ended.reason == RECLAIMED and now - each.ended.at < _SHUNNED_S
-    )
-    return [
-        p for p in pools if reclaims[p.offer.type.name, p.offer.zone or p.offer.region] < 2
-    ] or pools
-
-
-def _takes_trials(rental: Rental, snapshot: Snapshot, now: float) -> bool:
-    if not rental.agent:
-        return not rental.dismissed and rental.name not in snapshot.adopted
-    return rental.is_heard(now) and not rental.is_leaving and not rental.retired
-
-
-def _choose(pools: Sequence[Pool], snapshot: Snapshot, now: float) -> list[Pool]:
-    """No more instances than the trials without a free slot can fill."""
-    uncovered = snapshot.pending - sum(
-        max(0, rental.launch.slots - snapshot.running.get(rental.name, 0))
-        for rental in snapshot.live
-        if _takes_trials(rental, snapshot, now)
-    )
-    room = snapshot.limits.max_instances - len(snapshot.live)
-    chosen: list[Pool] = []
-    vcpus: Counter[Quota] = Counter()
-    for launch in (rental.launch for rental in snapshot.live):
-        vcpus[Quota.of(launch.instance_type, launch.region, launch.market)] += launch.vcpus
-    while uncovered > 0 and len(chosen) < room:
-        if not (pools := [p for p in pools if fits_quota(p, snapshot.limits, vcpus[p.quota])]):
-            break
-        chosen.append(best := snapshot.limits.workload(uncovered).ranked(pools)[0])
-        uncovered -= len(best.slots)
-        vcpus[best.quota] += best.offer.type.vcpus
-    return chosen
-
-
-def _rents(chosen: list[Pool], available: float, snapshot: Snapshot, now: float) -> list[Rent]:
-    """Shares the money so that each instance gets the same time, and enough for a trial."""
-    limits = snapshot.limits
-    needed = [budget.price_of_work(pool, limits.duration_s, limits.grace_s) for pool in chosen]
-    chosen = chosen[: max(1, sum(total <= available for total in itertools.accumulate(needed)))]
-    fleet_usd_h = sum(map(budget.ceiling_usd_h, chosen))
-    taken = {rental.launch.lane for rental in snapshot.live}
-    lanes = list(itertools.islice((n for n in itertools.count() if n not in taken), len(chosen)))
-    rents = []
-    for pool, lane in zip(chosen, lanes, strict=True):
-        share = available * budget.ceiling_usd_h(pool) / fleet_usd_h
-        stop_at = budget.stop_time(pool, share, now)
-        rents.append(Rent(pool, share, stop_at, lane, max([*taken, *lanes]) + 1))
-    return rents

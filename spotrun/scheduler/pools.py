@@ -1,19 +1,18 @@
-"""Which offers fit a trial, how many trials each holds, what to bid, and which is cheapest."""
+"""Which offers fit a trial, how many trials each holds, and what to bid."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import TYPE_CHECKING
 
 from spotrun.cost.offers import InstanceType, Offer, Quota, extras_usd_h
-from spotrun.ledger import timing
 
 if TYPE_CHECKING:
     from spotrun.spec.model import Fleet, TrialNeeds
 
-ASSUMED_DURATION_S = 600
 # The budget is reserved at the bid, so a high bid would tie up money that is never spent.
 _BID_MARGIN = 1.25
 _ROUNDING = 1e-9
@@ -30,45 +29,29 @@ class Pool:
     disk_gb: int
     is_private: bool
 
-    @property
+    @cached_property
     def name(self) -> str:
-        return f"{self.offer.type.name} in {self.offer.zone or self.offer.region}"
+        return f"{'on-demand ' * (not self.is_spot)}{self.offer.type.name} in {self.place}"
+
+    @property
+    def place(self) -> str:
+        return self.offer.zone or self.offer.region
+
+    @property
+    def is_spot(self) -> bool:
+        return self.market == "spot"
 
     @property
     def price_usd_h(self) -> float:
-        return self.offer.spot_usd_h if self.market == "spot" else self.offer.on_demand_usd_h
+        return self.offer.spot_usd_h if self.is_spot else self.offer.on_demand_usd_h
 
-    @property
+    @cached_property
     def extras_usd_h(self) -> float:
         return extras_usd_h(self.offer.region, self.disk_gb, public_address=not self.is_private)
 
-    @property
+    @cached_property
     def quota(self) -> Quota:
         return Quota.of(self.offer.type.name, self.offer.region, self.market)
-
-
-@dataclass(frozen=True)
-class Workload:
-    trials: int
-    duration_s: float
-    max_instances: int
-
-    def instances(self, pool: Pool) -> int:
-        return min(self.max_instances, self._loads(pool))
-
-    def cost_usd(self, pool: Pool) -> float:
-        """Counts booting, and slots that the last trials leave empty."""
-        seconds = self._loads(pool) * self.duration_s + self.instances(pool) * timing.BOOT_S
-        return (pool.price_usd_h + pool.extras_usd_h) * seconds / 3600
-
-    def seconds(self, pool: Pool) -> float:
-        return timing.BOOT_S + math.ceil(self._loads(pool) / self.instances(pool)) * self.duration_s
-
-    def ranked(self, pools: Iterable[Pool]) -> list[Pool]:
-        return sorted(pools, key=lambda pool: (self.cost_usd(pool), pool.name))
-
-    def _loads(self, pool: Pool) -> int:
-        return math.ceil(self.trials / len(pool.slots))
 
 
 def slots(kind: InstanceType, needs: TrialNeeds) -> list[list[int]]:
@@ -93,22 +76,24 @@ def make_pools(
 ) -> list[Pool]:
     """The offers that fit the trial and are within `max_price`."""
     highest = fleet.max_price or math.inf
+    markets = ["spot", "on-demand"] if fleet.market == "auto" else [fleet.market]
     pools = (
         Pool(
             offer,
-            fleet.market,
+            market,
             slots(offer.type, needs),
-            min(highest, _bid(offer, fleet)),
+            min(highest, _bid(offer, market)),
             disk_gb,
             fleet.is_private,
         )
         for offer in offers
+        for market in markets
     )
     return [pool for pool in pools if pool.slots and pool.price_usd_h <= highest]
 
 
-def _bid(offer: Offer, fleet: Fleet) -> float:
-    if fleet.market != "spot":
+def _bid(offer: Offer, market: str) -> float:
+    if market != "spot":
         return offer.on_demand_usd_h
     padded = round(min(offer.spot_usd_h * _BID_MARGIN, offer.on_demand_usd_h), 4)
     return max(offer.spot_usd_h, padded)

@@ -27,7 +27,7 @@ class Supply:
 
 def order_for(pool: Pool, rental: str) -> Order:
     assert pool.offer.zone
-    bid = pool.bid_usd_h if pool.market == "spot" else None
+    bid = pool.bid_usd_h if pool.is_spot else None
     return Order(rental, pool.offer.type, pool.offer.zone, bid, pool.disk_gb)
 
 
@@ -48,6 +48,9 @@ def listed_offers(source: SpecFile, default_region: str) -> list[Offer]:
                 hint = catalog.why_unsupported(name) or suggest(name, known)
                 message = f"`{name}` is not {what} that spotrun can rent. {hint}"
                 raise error(("fleet", key, index), message)
+    for name in source.spec.trial.speed:
+        if name.upper() not in models:
+            raise error(("trial", "speed", name), f"is not a GPU. {suggest(name, sorted(models))}")
     allowed = [
         offer
         for region in regions
@@ -73,7 +76,9 @@ def listed_offers(source: SpecFile, default_region: str) -> list[Offer]:
 
 
 def pools_at_any_price(source: SpecFile, offers: list[Offer], disk_gb: int) -> list[Pool]:
-    fleet = source.spec.fleet.model_copy(update={"max_price": None})
+    """In the market that the spec prefers."""
+    market = source.spec.fleet.market.replace("auto", "spot")
+    fleet = source.spec.fleet.model_copy(update={"max_price": None, "market": market})
     return make_pools(offers, source.spec.trial, fleet, disk_gb)
 
 

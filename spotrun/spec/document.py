@@ -21,7 +21,7 @@ MAX_DEPTH = 30
 
 _TAG = "tag:yaml.org,2002:"
 _TEXT_KEYS: set[KeyPath] = {
-    ("name",), ("workdir",), ("setup",), ("command",), ("program",),
+    ("name",), ("workdir",), ("setup",), ("command",), ("program",), ("deadline",),
     ("metric", "name"), ("metric", "pattern"), ("profile",),
     ("fleet", "bucket"), ("fleet", "instance_profile"), ("fleet", "jump_host"),
 }  # fmt: skip

@@ -21,10 +21,10 @@ _SECTIONS: dict[KeyPath, type[Section]] = {
     ("metric",): Metric,
 }
 _KEYS_NOT_BUILT = {
-    "data", "deadline", "description", "early_terminate", "entity", "project", "repeat", "run_cap",
+    "data", "description", "early_terminate", "entity", "project", "repeat", "run_cap",
     "secrets", "seed", "metric.target", "fleet.hosts", "fleet.slurm",
 }  # fmt: skip
-_VALUES_NOT_BUILT = [("method", "random"), ("method", "bayes"), ("fleet.market", "auto")]
+_VALUES_NOT_BUILT = [("method", "random"), ("method", "bayes")]
 _EXPECTED = {
     "int_type": "a whole number, such as 2",
     "float_type": "a number, such as 1 or 0.5",

@@ -195,6 +195,10 @@ class TrialNeeds(Section):
     """Main memory for each trial, such as 2GB."""
     duration: Seconds | None = None
     """Your estimate of one trial's run time, such as 3m."""
+    speed: dict[str, Annotated[float, Field(gt=0)]] = {}
+    """How many times faster than `duration` a trial runs on a GPU model, as in {L40S: 3}."""
+    uploads: Gigabytes = Field(10 / 1024, json_schema_extra={"default": "10MB"})
+    """What a trial sends to S3 in all, which costs money from another region."""
     timeout: Seconds | None = None
     """An attempt that runs longer than this fails."""
     stall: Seconds | None = None
@@ -233,8 +237,8 @@ class Fleet(Section):
     """Rent only these instance types, such as g4dn.xlarge."""
     max_price: Dollars | None = None
     """The highest bid, in USD for one hour of a whole instance."""
-    market: Literal["spot", "on-demand"] = "spot"
-    """How instances are bought."""
+    market: Literal["spot", "on-demand", "auto"] = "spot"
+    """How instances are bought. `auto`, the default with a deadline, falls back on on-demand."""
     image: str = "pytorch"
     """The Deep Learning AMI, `pytorch` or `base`, or the id of an Ubuntu AMI."""
     disk: Gigabytes | None = None
@@ -314,6 +318,23 @@ class Spec(Section):
     """What may be rented."""
     budget: Dollars = 10
     """The most that the sweep's instances may cost, in USD."""
+    deadline: Text | None = None
+    """When the sweep should be finished: a duration such as 8h, or a date and time."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _a_deadline_may_need_on_demand(cls, written: Any) -> Any:
+        if isinstance(written, dict) and written.get("deadline"):
+            fleet = written.get("fleet") or {}
+            if isinstance(fleet, dict) and fleet.get("market") is None:
+                return written | {"fleet": fleet | {"market": "auto"}}
+        return written
+
+    @field_validator("deadline")
+    @classmethod
+    def _a_moment(cls, deadline: str) -> str:
+        units.moment(deadline, now=0)
+        return deadline
 
     @field_validator("command", mode="before")
     @classmethod

@@ -1,6 +1,7 @@
 """Durations, sizes and money, as people write them."""
 
 import re
+from datetime import datetime
 
 _NUMBER = r"\d+(?:\.\d+)?"
 _SECONDS = {"s": 1, "sec": 1, "m": 60, "min": 60, "h": 3600, "hr": 3600, "d": 86400}
@@ -32,3 +33,17 @@ def dollars(value: object) -> float:
     if not match:
         raise ValueError(f"`{value}` is not an amount in USD. Write it as 5, 0.50 or $5.")
     return float(match[1])
+
+
+def moment(value: str, now: float) -> float:
+    """A duration from `now`, or a date and time, which is local unless it gives its offset."""
+    text = value.strip()
+    try:
+        if re.match(r"\d{4}-\d\d-\d\d[T ]\d", text):
+            return datetime.fromisoformat(text).timestamp()
+        return now + seconds(text)
+    except (ValueError, OverflowError, OSError):
+        raise ValueError(
+            f"`{value}` is not a deadline. Give a duration such as 8h, or a date and time such as "
+            "2027-01-31 09:00."
+        ) from None

@@ -1,0 +1,121 @@
+"""A spec that has passed the checks that need no account, in the terms of the other parts."""
+
+import os
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from spotrun.aws import catalog
+from spotrun.cost.gpus import likely_speeds
+from spotrun.cost.offers import Quota
+from spotrun.ledger.history import Rental
+from spotrun.ledger.records import Job, TrialDefinition
+from spotrun.report import wording
+from spotrun.scheduler.pools import slots
+from spotrun.scheduler.progress import first_guess
+from spotrun.scheduler.snapshot import Limits, Progress
+from spotrun.search.grid import grid_trials
+from spotrun.ship.selection import IGNORE_FILE, Selection, select_files
+from spotrun.spec import units
+from spotrun.spec.load import SpecFile, load_spec
+
+_FILLS_A_GPU_S = 600  # a shorter trial is mostly start-up and small kernels
+
+
+@dataclass(frozen=True)
+class Draft:
+    source: SpecFile
+    trials: list[TrialDefinition]  # those to run now
+    selection: Selection
+    # Of a resumed sweep:
+    rentals: Sequence[Rental] = ()
+    learnt: Progress | None = None
+    standing_deadline_at: float | None = None
+    # Of the account, once it has been checked:
+    quotas: dict[Quota, int] = field(default_factory=dict)
+    bucket_region: str | None = None
+
+    @classmethod
+    def load(cls, spec: str | os.PathLike[str], overrides: Iterable[str]) -> "Draft":
+        source = load_spec(Path(spec), overrides)
+        draft = cls(source, grid_trials(source), select_files(source.workdir))
+        draft._check_size()
+        return draft
+
+    @classmethod
+    def without_code(cls, source: SpecFile) -> "Draft":
+        return cls(source, grid_trials(source), Selection(source.workdir, {}, [], None, False))
+
+    def deadline_at(self, now: float) -> float | None:
+        if self.standing_deadline_at or not (deadline := self.source.spec.deadline):
+            return self.standing_deadline_at
+        if (at := units.moment(deadline, now)) <= now:
+            raise self.source.document.error(("deadline",), f"{deadline} has passed. Move it.")
+        return at
+
+    @property
+    def progress(self) -> Progress:
+        return self.learnt or first_guess(self.job)
+
+    @property
+    def job(self) -> Job:
+        spec = self.source.spec
+        return Job(
+            command=spec.trial_command,
+            setup=spec.setup,
+            env=spec.env,
+            outputs=spec.outputs,
+            metric_name=spec.metric.name if spec.metric else None,
+            metric_goal=spec.metric.goal if spec.metric else "minimize",
+            metric_pattern=spec.metric.pattern if spec.metric else None,
+            timeout_s=spec.trial.timeout,
+            retries=spec.trial.retries,
+            grace_s=spec.trial.grace,
+            checkpoint_every_s=spec.trial.checkpoint_every,
+            stall_s=spec.trial.stall,
+            keep_failed_s=spec.trial.keep_failed,
+        )
+
+    @property
+    def limits(self) -> Limits:
+        """Without the deadline, which may count from a moment still to come."""
+        spec, fleet = self.source.spec, self.source.spec.fleet
+        return Limits(
+            budget_usd=spec.budget,
+            grace_s=spec.trial.grace,
+            max_instances=fleet.max_instances,
+            duration_s=spec.trial.duration,
+            any_pool_will_do=bool(fleet.max_price or fleet.instance_types or fleet.gpu),
+            quotas=self.quotas,
+            falls_back=fleet.market == "auto",
+            speeds=self._speeds(),
+            speeds_are_stated=bool(spec.trial.speed),
+            uploads_gb=spec.trial.uploads,
+            bucket_region=self.bucket_region,
+        )
+
+    def _speeds(self) -> dict[str, float]:
+        needs, fleet = self.source.spec.trial, self.source.spec.fleet
+        if needs.speed or needs.gpus < 1 or (needs.duration or 0) < _FILLS_A_GPU_S:
+            return {model.upper(): speed for model, speed in needs.speed.items()}
+        return likely_speeds(
+            {
+                kind.gpu
+                for kind in catalog.instance_types().values()
+                if slots(kind, needs)
+                and kind.name in (fleet.instance_types or [kind.name])
+                and kind.gpu in ([model.upper() for model in fleet.gpu] or [kind.gpu])
+            }
+        )
+
+    def _check_size(self) -> None:
+        total, limit = self.selection.total_bytes, self.source.spec.max_code_size * 2**30
+        if total > limit:
+            largest = self.selection.largest(5)
+            raise self.source.document.error(
+                ("max_code_size",),
+                f"{self.source.workdir} holds {wording.size(total)} to ship, and the limit is "
+                f"{wording.size(limit)}. Raise `max_code_size`, or list paths in {IGNORE_FILE}. "
+                "The largest:"
+                + "".join(f"\n  {wording.size(n):>9}  {path}" for path, n in largest),
+            )

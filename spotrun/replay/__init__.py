@@ -1,0 +1,1 @@
+"""Recorded spot availability, played through the real policy on a virtual clock."""

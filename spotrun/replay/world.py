@@ -1,0 +1,167 @@
+"""EC2 and the agents, as far as cost and time go: instances boot, pull trials and are reclaimed."""
+
+import math
+from collections import deque
+from dataclasses import dataclass, field
+
+from spotrun.cost.bill import MINIMUM_S
+from spotrun.ledger import timing
+from spotrun.ledger.history import Rental
+from spotrun.ledger.records import (
+    RECLAIMED,
+    TERMINATED,
+    AgentPhase,
+    Ended,
+    Extension,
+    Launch,
+    Started,
+)
+from spotrun.replay.traces import Traces
+from spotrun.scheduler.snapshot import Rent
+
+
+@dataclass(frozen=True)
+class Physics:
+    trials: int
+    trial_s: float  # what one really takes
+    changeover_s: float  # billed, with no progress, for each new instance
+    lost_s: float  # of a trial's work, each time it is stopped; infinite with no checkpoints
+    grace_s: float
+
+
+@dataclass
+class Machine:
+    launch: Launch
+    ready_at: float
+    extension: Extension | None = None
+    billed_until: float = 0
+    is_ready: bool = False
+    # For each running trial: when it would have started, to have done as much on this machine.
+    origins: list[float] = field(default_factory=list)
+    kept_s: list[float] = field(default_factory=list)  # and the work that it came with
+
+    def rental(self, now: float, ended: Ended | None = None) -> Rental:
+        launch = self.launch
+        agent = AgentPhase(launch.rental, now, "working" if self.is_ready else "setup")
+        started = Started(launch.rental, launch.rental, launch.at)
+        return Rental(launch, started, ended, agent, now, self.extension)
+
+
+class World:
+    def __init__(self, traces: Traces, physics: Physics, first_tick: int) -> None:
+        self.now = 0.0
+        self.tick = first_tick
+        self.machines: dict[str, Machine] = {}
+        self.ended: list[Rental] = []
+        self.queue = deque([0.0] * physics.trials)  # the work that each waiting trial has kept
+        self.finished = 0
+        self.finished_at: float | None = None
+        self.usd = {"spot": 0.0, "on-demand": 0.0}
+        self._traces = traces
+        self._physics = physics
+
+    def launch(self, rent: Rent) -> bool:
+        """Returns whether there was capacity."""
+        pool, offer, name = rent.pool, rent.pool.offer, str(len(self.ended) + len(self.machines))
+        if pool.is_spot and len(self._spots_in(pool.place)) >= self._capacity(pool.place):
+            return False
+        launch = Launch(
+            *(name, self.now, offer.type.name, offer.region, pool.place, "", pool.market, ""),
+            *(len(pool.slots), rent.lane, pool.price_usd_h, pool.bid_usd_h, offer.on_demand_usd_h),
+            *(pool.disk_gb, pool.extras_usd_h, rent.reserved_usd, rent.stop_at, ""),
+            gpu=offer.type.gpu,
+            replaces=rent.replaces,
+        )
+        self.machines[name] = Machine(launch, self.now + self._physics.changeover_s, None, self.now)
+        return True
+
+    def end(self, machine: Machine, reason: str = TERMINATED, after_s: float = 0) -> None:
+        for origin, kept_s in zip(machine.origins, machine.kept_s, strict=True):
+            self.queue.appendleft(max(kept_s, self.now - origin - self._physics.lost_s))
+        at = max(self.now + after_s, machine.launch.at + MINIMUM_S)
+        self._bill(machine, at)
+        # As if nobody saw it, so that the budget does not count on a free first hour either.
+        self.ended.append(machine.rental(self.now, Ended(machine.launch.rental, at, reason, False)))
+        del self.machines[machine.launch.rental]
+
+    def pass_tick(self) -> None:
+        until = self.now + self._traces.tick_s
+        self._dispatch()
+        while self.machines:
+            machine = min(self.machines.values(), key=self._next_event_at)
+            if (at := self._next_event_at(machine)) > until:
+                break
+            self.now = max(self.now, at)
+            self._happen(machine)
+            self._dispatch()
+        self.now = until
+        for machine in self.machines.values():
+            self._bill(machine, until)
+        self.tick += 1
+        if self.tick < self._traces.ticks:
+            self._reclaim()
+
+    def price(self, zone: str) -> float | None:
+        return self._traces.prices[zone][self.tick] if self._traces.prices else None
+
+    def winding_down_at(self, machine: Machine) -> float:
+        stop_at = (machine.extension or machine.launch).stop_at
+        return timing.winding_down_at(stop_at, self._physics.grace_s)
+
+    def _capacity(self, zone: str) -> int:
+        return self._traces.capacity[zone][self.tick]
+
+    def _spots_in(self, zone: str) -> list[Machine]:
+        launches = ((each, each.launch) for each in self.machines.values())
+        return [
+            each for each, launch in launches if launch.zone == zone and launch.market == "spot"
+        ]
+
+    def _reclaim(self) -> None:
+        for zone in {each.launch.zone for each in self.machines.values()}:
+            for place, machine in enumerate(self._spots_in(zone)):
+                if (
+                    place >= self._capacity(zone)
+                    or (self.price(zone) or 0) > machine.launch.bid_usd_h
+                ):
+                    self.end(machine, RECLAIMED)
+        self._dispatch()
+
+    def _bill(self, machine: Machine, until: float) -> None:
+        launch = machine.launch
+        usd_h = (launch.market == "spot" and self.price(launch.zone)) or launch.price_usd_h
+        self.usd[launch.market] += usd_h * max(0, until - machine.billed_until) / 3600
+        machine.billed_until = max(until, machine.billed_until)
+
+    def _next_event_at(self, machine: Machine) -> float:
+        finishes_at = min(machine.origins, default=math.inf) + self._physics.trial_s
+        return min(
+            finishes_at if machine.is_ready else machine.ready_at, self.winding_down_at(machine)
+        )
+
+    def _happen(self, machine: Machine) -> None:
+        if not machine.is_ready and self.now >= machine.ready_at:
+            if replaced := self.machines.get(machine.launch.replaces or ""):
+                # Both are billed while the trials are saved and fetched.
+                self.end(replaced, after_s=timing.SAVE_S)
+                machine.ready_at += timing.SAVE_S
+            else:
+                machine.is_ready = True
+        elif machine.origins and self.now >= min(machine.origins) + self._physics.trial_s:
+            first = machine.origins.index(min(machine.origins))
+            del machine.origins[first], machine.kept_s[first]
+            self.finished += 1
+            self.finished_at = self.now if self.finished == self._physics.trials else None
+        else:
+            self.end(machine, after_s=self._physics.grace_s)
+
+    def _dispatch(self) -> None:
+        for machine in [each for each in self.machines.values() if each.is_ready]:
+            while self.queue and len(machine.origins) < machine.launch.slots:
+                machine.kept_s.append(self.queue.popleft())
+                machine.origins.append(self.now - machine.kept_s[-1])
+            if not machine.origins:
+                self.end(machine)
+        if self.finished_at is not None:
+            for machine in list(self.machines.values()):
+                self.end(machine)

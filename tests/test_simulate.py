@@ -1,0 +1,207 @@
+"""The real policy in made-up markets, on a virtual clock."""
+
+import json
+import random
+
+import pytest
+from helpers import cli, cli_json, project, write
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import spotrun
+from spotrun.replay.run import Run
+
+SPEC = """
+    command: train
+    trial: {duration: 10h}
+    fleet: {max_instances: 1}
+    deadline: 14h
+    budget: 1000
+"""
+TICKS_AN_HOUR = 6
+
+
+def hours(*spells):
+    """Capacity from pairs of how many instances and for how long."""
+    return [count for count, length in spells for _ in range(round(length * TICKS_AN_HOUR))]
+
+
+def market(folder, **zones):
+    files = {
+        f"traces/{zone.replace('_', '-')}_v100_1.json": {
+            "metadata": {"gap_seconds": 600},
+            "data": data,
+        }
+        for zone, data in zones.items()
+    }
+    return write(folder, {name: json.dumps(each) for name, each in files.items()}) / "traces"
+
+
+def simulate(folder, capacity, *overrides, **options):
+    zones = capacity if isinstance(capacity, dict) else {"us_east_1a": capacity}
+    usual = {"start_every": "999h", "changeover": "10m", "spot_price": 1, "on_demand_price": 3}
+    spec = project(folder, SPEC)
+    return spotrun.simulate(
+        spec, traces=market(folder, **zones), overrides=overrides, **usual | options
+    )
+
+
+def trials(count):
+    return f"parameters.n={list(range(count))}"
+
+
+def test_costs_by_hand_with_spot_always_there_and_never(tmp_path):
+    traces = market(tmp_path, us_east_1a=hours((1, 30)))
+    options = ["--traces", traces, "--spot-price", 1, "--on-demand-price", 4]
+    shown = cli_json("simulate", project(tmp_path, SPEC), *options)
+    assert (shown["runs"], shown["missed_deadlines"]) == (3, 0)  # from hours 0, 6 and 12
+    assert shown["cost_vs_on_demand"] == pytest.approx(0.25)
+    assert shown["cost_usd"] == pytest.approx(10 + 10 / 60)  # 12 minutes is one tick
+    assert (
+        "25.0% of on-demand's (simulated)"
+        in cli("simulate", tmp_path / "sweep.yaml", *options).stdout
+    )
+
+    never = simulate(tmp_path, hours((0, 30)))
+    assert (never.missed_deadlines, never.cost_vs_on_demand) == (0, pytest.approx(1))
+    assert 12 * 3600 < never.seconds <= 14 * 3600  # it waited for spot while it could
+
+
+def test_a_short_drought_is_waited_out_and_a_long_one_is_bridged(tmp_path):
+    short = simulate(tmp_path, hours((1, 3), (0, 1), (1, 20)))
+    assert (short.on_demand_share, short.reclaims) == (0, 1)
+    assert short.cost_usd == pytest.approx(10 + 20 / 60)
+    long = simulate(tmp_path, hours((0, 7), (1, 20)))
+    assert long.missed_deadlines == 0
+    assert 3 <= long.cost_usd * long.on_demand_share / 3 < 6  # hours on it, of the 3 that it must
+
+
+def test_spot_that_dies_while_starting_costs_no_progress(tmp_path):
+    flickering = hours(*[(0, 1), (1, 1 / 6)] * 20)
+    result = simulate(tmp_path, flickering, "deadline=11h30m", changeover="20m")
+    assert result.missed_deadlines == 0
+    assert result.cost_usd * result.on_demand_share == pytest.approx(3 * (10 + 20 / 60))
+    assert result.reclaims > 3
+
+
+def test_it_does_not_go_back_to_a_zone_that_does_not_last(tmp_path):
+    zones = {
+        "us_east_1a": hours(*[(1, 1), (0, 1 / 6)] * 30),
+        "us_east_2a": hours((1, 6), (0, 1 / 6), (1, 24)),
+        "us_west_2a": hours((1, 30)),
+    }
+    assert simulate(tmp_path, zones).reclaims == 2  # and at hour 6 the first zone is up
+
+
+def test_the_budget_outranks_the_deadline(tmp_path):
+    result = simulate(tmp_path, hours((0, 9), (1, 30)), "budget=18")
+    assert (result.unfinished, result.missed_deadlines) == (0, 1)
+    assert result.on_demand_share > 0
+    assert result.cost_usd <= 18
+
+
+def test_a_fleet_uses_on_demand_only_for_what_spot_cannot_do(tmp_path):
+    sweep = [trials(32), "trial.duration=1h", "fleet.max_instances=4"]
+    assert simulate(tmp_path, hours((3, 30)), *sweep).on_demand_share == 0
+    scarce = simulate(tmp_path, hours((1, 30)), *sweep)
+    on_spot = scarce.cost_usd * (1 - scarce.on_demand_share)
+    assert (scarce.missed_deadlines, on_spot >= 12) == (0, True)
+
+
+def test_durations_are_learnt(tmp_path):
+    sweep = [trials(10), "trial.duration=30m"]
+    result = simulate(tmp_path, hours((1, 1.5), (0, 30)), *sweep, actual_duration="1h")
+    assert (result.missed_deadlines, result.on_demand_share > 0) == (0, True)
+
+
+def test_a_long_trial_with_no_checkpoints_is_not_risked(tmp_path):
+    result = simulate(tmp_path, hours((1, 9), (0, 30)), lost_work="all")
+    assert (result.missed_deadlines, result.on_demand_share) == (0, 1)
+
+
+def test_each_market_keeps_to_itself_and_auto_with_no_deadline_never_waits(tmp_path):
+    late = hours((0, 6), (1, 30))
+    spot = simulate(tmp_path, late, "fleet.market=spot")
+    assert (spot.on_demand_share, spot.missed_deadlines) == (0, 1)
+    assert simulate(tmp_path, late, "fleet.market=on-demand").on_demand_share == 1
+    auto = simulate(tmp_path, late, "fleet.market=auto", "deadline=null")
+    assert (auto.seconds < 10.5 * 3600, 0 < auto.on_demand_share < 1) == (True, True)
+
+
+def test_recorded_prices_are_billed_and_steer(tmp_path):
+    rows = ["00:00,us-east-1a,1", "00:00,us-east-1b,0.5", "05:00,us-east-1b,0.6"]
+    table = "timestamp,zone,spot_usd_h\n" + "".join(f"2023-01-01 {row}\n" for row in rows)
+    prices, zones = write(tmp_path, {"p.csv": table}) / "p.csv", ["us_east_1a", "us_east_1b"]
+    result = simulate(
+        tmp_path, dict.fromkeys(zones, hours((1, 30))), spot_price=None, prices=prices
+    )
+    assert result.cost_usd == pytest.approx(5 * 0.5 + (5 + 10 / 60) * 0.6)
+
+
+def random_market(seed, most):
+    noise = random.Random(seed)
+
+    def zone():
+        spells = [(noise.choice([0, 0, 1, most]), noise.expovariate(0.7)) for _ in range(60)]
+        return (hours(*spells) + hours((0, 50)))[: 50 * TICKS_AN_HOUR]
+
+    return {"us_east_1a": zone(), "us_west_2a": zone()}
+
+
+@settings(max_examples=40)
+@given(
+    st.integers(),
+    st.integers(1, 4),
+    st.integers(1, 12),
+    st.sampled_from([1, 0.5]),
+    st.floats(0, 5),
+    st.sampled_from([0, "20m", "all"]),
+)
+def test_a_deadline_that_on_demand_can_meet_is_met(
+    tmp_path_factory, seed, instances, count, gpus, spare_h, lost_work
+):
+    rounds = -(-count // (instances * int(1 / gpus)))
+    sweep = [trials(count), "trial.duration=90m", f"trial.gpus={gpus}"]
+    sweep += [f"fleet.max_instances={instances}", f"deadline={rounds * 1.5 + 0.17 + spare_h:.3f}h"]
+    folder, capacity = tmp_path_factory.mktemp("run"), random_market(seed, instances)
+    result = simulate(folder, capacity, *sweep, start_every="9h", lost_work=lost_work)
+    assert (result.missed_deadlines, result.unfinished) == (0, 0)
+
+
+@settings(max_examples=25)
+@given(st.integers(), st.floats(3, 60))
+def test_no_market_takes_it_past_the_budget(tmp_path_factory, seed, budget):
+    sweep = [trials(9), "trial.duration=3h", "fleet.max_instances=3", f"budget={budget:.2f}"]
+    result = simulate(tmp_path_factory.mktemp("run"), random_market(seed, 3), *sweep)
+    assert 0 < result.cost_usd <= round(budget, 2)
+
+
+def test_the_ticks_that_are_skipped_change_nothing(tmp_path, monkeypatch):
+    arguments = (
+        tmp_path,
+        random_market(1, 3),
+        trials(9),
+        "trial.duration=3h",
+        "fleet.max_instances=3",
+    )
+    quick = simulate(*arguments, start_every="6h")
+    monkeypatch.setattr(Run, "_is_settled", lambda _: False)
+    assert simulate(*arguments, start_every="6h") == quick
+
+
+@pytest.mark.parametrize(
+    ("capacity", "options", "complaint"),
+    [
+        ([1] * 9, {}, "The traces last 1h30m"),
+        (["up"], {}, "is not a trace"),
+        ({}, {}, "holds no traces"),
+        ([1] * 99, {"changeover": "12"}, "--changeover: `12` is not a duration"),
+        ([1] * 99, {"start_every": "0s"}, "--start-every is too short"),
+        ([1] * 99, {"spot_price": float("nan")}, "--spot-price must be above 0"),
+        ([1] * 99, {"spot_price": None, "prices": __file__}, "is not a table of prices"),
+    ],
+    ids=lambda each: str(each)[:20],
+)
+def test_bad_input(tmp_path, capacity, options, complaint):
+    with pytest.raises(spotrun.InputError, match=complaint):
+        simulate(tmp_path, capacity, **options)
