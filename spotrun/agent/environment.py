@@ -10,6 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from spotrun.agent.image import image_path, instance_storage
+from spotrun.agent.injection import on_python_path, plant_in
 
 _SHELL_S = 60
 _PREFIXES = ("VIRTUAL_ENV", "CONDA_PREFIX")
@@ -34,7 +35,7 @@ def shared_environment(folder: Path, user_env: dict[str, str]) -> dict[str, str]
     if storage or "TMPDIR" not in env:  # newer Ubuntus keep /tmp in memory
         env["TMPDIR"] = str(scratch / "tmp")
     env |= {"SPOTRUN_SCRATCH": str(scratch), "PYTHONUNBUFFERED": "1"}
-    return env | {"PIP_DISABLE_PIP_VERSION_CHECK": "1"} | user_env
+    return on_python_path(_injected(env | {"PIP_DISABLE_PIP_VERSION_CHECK": "1"} | user_env))
 
 
 def noting_environment(script: str, file: Path) -> str:
@@ -54,7 +55,7 @@ def following_activation(env: dict[str, str], file: Path) -> dict[str, str]:
         return name in ("PATH", "VIRTUAL_ENV") or name.startswith("CONDA_")
 
     others = {name: value for name, value in env.items() if not is_of_python(name)}
-    return others | {name: value for name, value in after.items() if is_of_python(name)}
+    return _injected(others | {name: value for name, value in after.items() if is_of_python(name)})
 
 
 def write_shell_settings(file: Path, env: dict[str, str], folder: Path) -> None:
@@ -72,6 +73,12 @@ def write_pip_launchers(venv: Path) -> None:
         launcher = venv / "bin" / name
         launcher.write_text('#!/bin/sh\nexec "$(dirname "$0")/python" -m pip "$@"\n')
         launcher.chmod(0o755)
+
+
+def _injected(env: dict[str, str]) -> dict[str, str]:
+    for prefix in filter(None, map(env.get, _PREFIXES)):
+        plant_in(Path(prefix))
+    return env
 
 
 def _without_foreign_libraries(env: dict[str, str]) -> dict[str, str]:
