@@ -1,5 +1,6 @@
 import os
 import sys
+import textwrap
 import time
 
 import pytest
@@ -74,3 +75,39 @@ def test_after_the_grace_period_every_descendant_is_killed(tmp_path):
     process.kill()
     wait_for(lambda: not is_running(int(output.split()[0])), seconds=10)
     assert process.exit_status == 137
+
+
+# Like the real one, it gives each rank a group of its own, and passes SIGTERM to whole groups.
+TORCHRUN = """
+    import os, signal, subprocess, sys
+    ranks = [subprocess.Popen([sys.executable, *sys.argv[1:]], start_new_session=True)]
+    def pass_on(*_):
+        for rank in ranks:
+            if os.path.exists(f"/proc/{rank.pid}"):
+                os.killpg(rank.pid, signal.SIGTERM)
+        sys.exit(1)
+    signal.signal(signal.SIGTERM, pass_on)
+    ranks[0].wait()
+    signal.pause()
+"""
+
+
+@pytest.mark.parametrize(
+    "line", ["python torchrun train.py", "exec python -u ./accelerate torchrun train.py"]
+)
+def test_behind_a_launcher_sigterm_also_spares_the_workers(tmp_path, line):
+    handled = "import signal; signal.signal(signal.SIGTERM, print)\n" + textwrap.dedent(TRAINER)
+    write(tmp_path, {"train.py": handled, "torchrun": TORCHRUN, "accelerate": TORCHRUN})
+    process, output = start(line, tmp_path)
+    assert process.ask_to_stop(after(30))
+    process.kill()
+    assert output.startswith(b"ready\nsaved; worker signalled: False\n")
+
+
+def test_a_launcher_does_not_hide_that_sigterm_cut_its_program_down(tmp_path):
+    script = "import time; print('ready', flush=True); time.sleep(99)"
+    write(tmp_path, {"train.py": script, "torchrun": TORCHRUN})
+    process, _ = start("python torchrun train.py", tmp_path)
+    assert not process.ask_to_stop(after(30))
+    assert process.exited.is_set()
+    process.kill()

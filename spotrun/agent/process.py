@@ -16,6 +16,18 @@ from spotrun.agent.orphans import Orphanage
 
 # They start the program, and do not pass SIGTERM on to it.
 _WRAPPERS = {"bash", "sh", "dash", "zsh", "xargs", "time"}
+# They start the program and must keep running for it. Given SIGTERM, they pass it to its workers
+# as well, or to nobody, and their status does not tell whether it saved.
+_LAUNCHERS = {
+    "accelerate",
+    "accelerate.commands.launch",
+    "deepspeed",
+    "deepspeed.launcher.launch",
+    "torch.distributed.launch",
+    "torch.distributed.run",
+    "torchrun",
+    "uv",
+}
 _DEATH_BY_SIGNAL = range(129, 193)
 _DRAIN_S = 5
 _DYING_S = 120
@@ -66,12 +78,20 @@ class UserProcess:
         """Sends SIGTERM to the program, not its workers. Returns whether it left of itself.
 
         The shells around it are held still meanwhile, so that they neither start the next
-        command nor run their exit traps under it. Then they get SIGTERM too.
+        command nor run their exit traps under it. Then they get SIGTERM too, as do launchers.
         """
         wrappers, programs = self._hold_wrappers()
-        procfs.send(programs, signal.SIGTERM)
+        family = self._family()
+        launchers = [each for each in programs if _launched_by(each, family)]
+        ranks = [rank for each in launchers for rank in _launched_by(each, family)]
+        procfs.send([*ranks, *(each for each in programs if each not in launchers)], signal.SIGTERM)
         if not wrappers and not programs:
             self._signal_group(signal.SIGTERM)
+        while any(rank.is_running for rank in ranks):
+            if time_is_up():
+                return False
+            time.sleep(0.05)
+        procfs.send(launchers, signal.SIGTERM)  # or they might start the ranks again
         awaited = [each.pid for each in programs if not each.ignores_sigterm]
         while None in (
             statuses := [each.wait_status for each in map(procfs.find, awaited) if each]
@@ -84,6 +104,8 @@ class UserProcess:
         while not self.exited.wait(0.05):
             if time_is_up():
                 return False
+        if ranks:  # their statuses went to their launcher
+            return any(rank.catches_sigterm for rank in ranks)
         if not wrappers:
             return self._process.returncode >= 0
         chose_to_exit = bool(statuses) and not any(os.WIFSIGNALED(each or 0) for each in statuses)
@@ -149,3 +171,21 @@ def _roles(
         else:
             programs.append(process)
     return wrappers, programs
+
+
+def _launched_by(launcher: procfs.Process, family: list[procfs.Process]) -> list[procfs.Process]:
+    """The programs that a launcher runs, through any shells and further launchers."""
+    if not _is_launcher(launcher):
+        return []
+    children = [each.pid for each in family if each.parent == launcher.pid]
+    programs = [each for child in children for each in _roles(family, child)[1]]
+    launched = [rank for each in programs for rank in _launched_by(each, family) or [each]]
+    return [rank for rank in launched if not rank.ignores_sigterm]
+
+
+def _is_launcher(process: procfs.Process) -> bool:
+    """Whether it was run by its name, or as a Python's script or module."""
+    names = [os.path.basename(word) for word in process.command_line if not word.startswith("-")]
+    if names and names[0].startswith("python"):
+        del names[0]
+    return bool(names) and names[0] in _LAUNCHERS

@@ -26,6 +26,17 @@ class Process:
     def program(self) -> str:
         return os.path.basename(self._link("exe"))
 
+    @property
+    def command_line(self) -> list[str]:
+        try:
+            return os.fsdecode(_read(self.pid, "cmdline")).split("\0")
+        except OSError:
+            return []
+
+    @property
+    def is_running(self) -> bool:
+        return bool((now := find(self.pid)) and now.wait_status is None)
+
     def reads_from(self, other: "Process") -> bool:
         source = self._link("fd/0")
         return source.startswith("pipe:") and source == other._link("fd/1")
