@@ -1,16 +1,12 @@
-"""Starts the watch for wandb, then runs the sitecustomize that this one would hide."""
+"""Starts the watch for wandb, then makes way for the sitecustomize that this one would hide."""
 
-import importlib
-import importlib.machinery
-import importlib.util
 import os
 import sys
 
-importlib.import_module("spotrun_watch")
+if sys.hexversion >= 0x03070000:  # a trial may call on any Python, however old
+    __import__("spotrun_watch")
 
 _here = os.path.realpath(os.path.dirname(__file__))
-_elsewhere = [folder for folder in sys.path if os.path.realpath(folder) != _here]
-_hidden = importlib.machinery.PathFinder.find_spec(__name__, _elsewhere)
-if _hidden and _hidden.loader:
-    sys.modules[__name__] = importlib.util.module_from_spec(_hidden)
-    _hidden.loader.exec_module(sys.modules[__name__])
+sys.path[:] = [folder for folder in sys.path if os.path.realpath(folder) != _here]
+del sys.modules["sitecustomize"]
+__import__("sitecustomize")  # if there is none, `site` ignores the error as it always does

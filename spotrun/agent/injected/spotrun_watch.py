@@ -23,6 +23,7 @@ class _Watch:
 
 def _load(module: "Any", execute: "Any") -> None:
     if module.__name__ == "wandb":
+        sys.path.append(os.path.dirname(__file__))
         __import__("spotrun_wandb").load(module, execute)
     else:  # an archive has one loader for all its modules
         execute(module)
