@@ -50,24 +50,38 @@ class Workspace:
         self._code = code
         self._own = scratch / name
         self.work = code.folder.with_name(name)  # beside the code, so `../data` is shared
-        self.output = self._own / "output"
-        self.checkpoint = self._own / "checkpoint"
+        # Frameworks write these folders' paths into checkpoints, so all attempts get the same.
+        self._of_trial = scratch / name.rpartition("-")[0]
+        self._saved = self._own
         self.metrics = self._own / "metrics.jsonl"
         self.params = self._own / "params.json"
         self.shell = self._own / SHELL_FILE
         self.staging = self._own / "staging"
         self.log = scratch / f"{name}.log"
 
+    @property
+    def output(self) -> Path:
+        return self._saved / "output"
+
+    @property
+    def checkpoint(self) -> Path:
+        return self._saved / "checkpoint"
+
     def create(self) -> None:
         self._code.copy_to(self.work)
-        self.output.mkdir(parents=True)
+        self._own.mkdir(parents=True)
+        with suppress(FileExistsError):  # an earlier attempt is still here
+            self._of_trial.mkdir()
+            self._saved = self._of_trial
+        self.output.mkdir()
         self.checkpoint.mkdir()
         self.metrics.touch()
         self.log.touch()
 
     def remove(self) -> None:
-        shutil.rmtree(self.work, ignore_errors=True)
-        shutil.rmtree(self._own, ignore_errors=True)
+        for folder in (self._saved, self.work, self._own):
+            shutil.rmtree(folder, ignore_errors=True)
+        self._saved = self._own
         self.log.unlink(missing_ok=True)
 
     def matching(self, patterns: list[str]) -> dict[str, Path]:
@@ -88,7 +102,7 @@ class Workspace:
         kept = {self.checkpoint / name for name in links_in(self.checkpoint)}
         kept |= {*files_in(self.output).values(), *files_in(self.checkpoint).values()}
         return [
-            str(each.relative_to(self._own))
+            str(each.relative_to(self._saved))
             for each in [*_walk(self.output), *_walk(self.checkpoint)]
             if each not in kept and (each.is_symlink() or not each.is_dir())
         ]
