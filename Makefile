@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
 
-.PHONY: demo test lint
+.PHONY: demo test test-frameworks lint
 .PRECIOUS: $(VENV)/.has-%
 
 demo: $(VENV)/.has-sandbox-examples
@@ -10,6 +10,11 @@ demo: $(VENV)/.has-sandbox-examples
 
 test: $(VENV)/.has-test
 	$(BIN)/pytest -n 4 --dist loadgroup
+
+# Several minutes and a large download, so `make test` leaves these out.
+test-frameworks: $(VENV)/.has-test
+	$(BIN)/pip install --quiet accelerate hydra-core lightning mlxtend torch transformers wandb
+	TEST_FRAMEWORKS=1 $(BIN)/pytest tests/frameworks
 
 lint: $(VENV)/.has-test-lint
 	$(BIN)/ruff check .

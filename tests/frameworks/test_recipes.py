@@ -1,0 +1,152 @@
+"""The examples and recipes, on their real frameworks, in the sandbox."""
+
+import json
+import os
+import re
+from functools import partial
+from pathlib import Path
+
+import pytest
+from helpers import ROOT, cli, ends, log_of, wait_for
+from ruamel.yaml import YAML
+
+import spotrun
+from spotrun.api.reading import open_ledger
+from spotrun.aws.cloud import Cloud
+from spotrun.ledger.files import published_checkpoints
+
+pytestmark = pytest.mark.skipif(
+    not os.environ.get("TEST_FRAMEWORKS"), reason="needs PyTorch: run `make test-frameworks`"
+)
+
+EXPERIMENTS = ROOT / "experiments"
+# A reclaim should not wait long for a checkpoint.
+BRISK = ["trial.checkpoint_every=1s", "fleet.max_instances=1"]
+
+
+def recipe(name):
+    return EXPERIMENTS / "recipes" / name / "sweep.yaml"
+
+
+def submit(spec, *settings):
+    sweep = spotrun.submit(spec, overrides=list(settings))
+    assert ends(sweep) == [["succeeded"]] * len(sweep.trials), logs(sweep)
+    print([(trial.params, trial.metrics) for trial in sweep.trials])
+    return sweep
+
+
+def logs(sweep):
+    return "".join(spotrun.logs(sweep.id))
+
+
+def is_on_an_instance(trial):
+    folder = f"sandbox/instances/*/home/*/.spotrun/attempts/trial-{trial}/checkpoint"
+    return any(Path(os.environ["SPOTRUN_HOME"]).glob(f"{folder}/*"))
+
+
+@pytest.fixture
+def reclaimed(start_submit):
+    """Runs a sweep whose instance is reclaimed once every trial has a checkpoint.
+
+    That must have reached S3, unless the trial will leave in order and so have it uploaded.
+    """
+
+    def run(spec, *settings, notice=30, leaves_in_order=True):
+        options = [f"--set={each}" for each in [*BRISK, *settings]]
+        process, sweep_id = start_submit(spec, *options)
+        trials = [trial.id for trial in spotrun.status(sweep_id).trials]
+        store = open_ledger(Cloud(), sweep_id).store
+        is_saved = is_on_an_instance if leaves_in_order else partial(published_checkpoints, store)
+        wait_for(lambda: all(map(is_saved, trials)), 300)
+        cli("sandbox", "reclaim", "--notice", notice)
+        status, sweep = process.wait(900), spotrun.status(sweep_id)
+        assert status == 0, logs(sweep)
+        assert ends(sweep) == [["interrupted" if notice else "lost", "succeeded"]] * len(trials)
+        print([(trial.params, trial.metrics) for trial in sweep.trials])
+        return sweep
+
+    return run
+
+
+def epochs_of_attempts(sweep, trial, pattern=r"epoch=(\d+)"):
+    first, _, second = log_of(sweep, trial).partition("[spotrun] Interrupted.")
+    epochs = [[int(each) for each in re.findall(pattern, log)] for log in (first, second)]
+    print(f"trial {trial} stopped after epoch {epochs[0][-1]} and went on with {epochs[1][0]}")
+    return epochs
+
+
+def test_mnist_packs_four_trials_on_a_gpu(sandbox, tmp_path):
+    sweep = submit(EXPERIMENTS / "mnist/small.yaml")
+    assert (len(sweep.trials), len(sweep.instances)) == (4, 1)
+    assert min(trial.metrics["val_acc"] for trial in sweep.trials) > 0.85
+    [best] = spotrun.pull(sweep.id, to=tmp_path, best=1)
+    assert (best / "output/model.pt").is_file()
+
+
+@pytest.mark.parametrize("notice", [30, 0])
+def test_cifar10_resumes_to_the_curve_of_an_undisturbed_run(reclaimed, tmp_path, notice):
+    def curve(sweep):
+        [folder] = spotrun.pull(sweep.id, to=tmp_path / sweep.id)
+        return [json.loads(line) for line in (folder / "metrics.jsonl").read_text().splitlines()]
+
+    spec, one = EXPERIMENTS / "cifar10/small.yaml", "parameters.lr=0.03"
+    sweep = reclaimed(spec, one, notice=notice, leaves_in_order=bool(notice))
+    print(re.search(r"resuming after epoch \d+", logs(sweep))[0])
+    assert [row["step"] for row in curve(sweep)] == list(range(1, 9))
+    assert curve(sweep) == curve(submit(spec, one))
+    assert sweep.trials[0].metrics["val_acc"] > 0.9
+
+
+@pytest.mark.parametrize("launcher", ["python", "accelerate launch --cpu"])
+def test_a_trainer_that_knows_nothing_of_spotrun_resumes(reclaimed, launcher):
+    assert "spotrun" not in recipe("trainer").with_name("train.py").read_text().lower()
+    settings = ["parameters.learning_rate=1e-3", "parameters.num_train_epochs=12"]
+    line = YAML(typ="safe").load(recipe("trainer"))["command"].replace("python", launcher)
+    sweep = reclaimed(recipe("trainer"), f"command={line}", *settings, leaves_in_order=False)
+    first, second = epochs_of_attempts(sweep, "1", r"eval_accuracy.*'epoch': '?(\d+)")
+    assert 1 < second[0] <= first[-1] + 1
+    assert second[-1] == 12
+    assert sweep.trials[0].metrics["eval_accuracy"] > 0.9
+
+
+def test_two_torchrun_trials_share_an_instance_and_repeat_no_epoch(reclaimed):
+    sweep = reclaimed(recipe("torchrun"), "parameters.epochs=40")
+    [one, other] = [trial.attempts[0] for trial in sweep.trials]
+    assert one.instance == other.instance
+    assert one.started_at < other.ended_at and other.started_at < one.ended_at
+    assert "DataLoader worker" not in logs(sweep)
+    for trial in sweep.trials:
+        first, second = epochs_of_attempts(sweep, trial.id)
+        assert first + second == list(range(1, 41))
+        assert trial.metrics["val_acc"] > 0.85
+
+
+def test_lightning_resumes(reclaimed, tmp_path):
+    sweep = reclaimed(recipe("lightning"), "parameters.lr=1e-2", "parameters.epochs=100")
+    first, second = epochs_of_attempts(sweep, "1")
+    assert 1 < second[0] <= first[-1] + 1
+    assert second[-1] == 100
+    [folder] = spotrun.pull(sweep.id, to=tmp_path, checkpoints=True)
+    assert [file.name for file in folder.rglob("last*")] == ["last.ckpt"]
+    assert sweep.trials[0].metrics["val_acc"] > 0.9
+
+
+def test_hydra_takes_its_overrides(sandbox, tmp_path):
+    sweep = submit(recipe("hydra"))
+    assert len({trial.metrics["val_acc"] for trial in sweep.trials}) == 2
+    [folder] = spotrun.pull(sweep.id, to=tmp_path, trial="1")
+    gamma = sweep.trials[0].params["model.gamma"]
+    assert f"model.gamma={gamma}" in (folder / "output/.hydra/overrides.yaml").read_text()
+
+
+def test_wandb_ranks_its_trials(sandbox):
+    sweep = submit(recipe("wandb"))
+    accuracy = {trial.params["alpha"]: trial.metrics["val/acc"] for trial in sweep.trials}
+    assert accuracy[1e-3] > accuracy[1.0] > 0.1
+
+
+def test_the_trainers_own_wandb_reporting_needs_no_account(sandbox, tmp_path):
+    settings = ["learning_rate=1e-3", "num_train_epochs=2", "report_to=wandb"]
+    sweep = submit(recipe("trainer"), *(f"parameters.{each}" for each in settings))
+    [folder] = spotrun.pull(sweep.id, to=tmp_path)
+    assert (folder / "metrics.jsonl").read_text().count('"eval/accuracy"') == 2
