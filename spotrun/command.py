@@ -1,11 +1,13 @@
 """Puts a trial's parameters into its command, so that their text is never run."""
 
+import json
 import re
 import shlex
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from enum import Enum, auto
 from functools import lru_cache
+from itertools import takewhile
 
 from spotrun.errors import InputError, suggest
 
@@ -13,13 +15,34 @@ BASH = "/bin/bash"  # by its path, as `env` may replace PATH
 
 Command = str | list[str]
 Params = Mapping[str, object]
+Variables = Mapping[str, str]
+
+_MACROS: dict[str, Callable[[Params], list[str]]] = {
+    "env": lambda _: ["/usr/bin/env"],
+    "interpreter": lambda _: ["python"],
+    "args": lambda params: [f"--{key}={value}" for key, value in params.items()],
+    "args_no_boolean_flags": lambda params: [
+        f"--{key}" if value is True else f"--{key}={value}"
+        for key, value in params.items()
+        if value is not False
+    ],
+    "args_no_equals": lambda params: [
+        word for key, value in params.items() for word in (f"--{key}", str(value))
+    ],
+    "args_no_hyphens": lambda params: [f"{key}={value}" for key, value in params.items()],
+    "args_append_hydra": lambda params: [f"+{key}={value}" for key, value in params.items()],
+    "args_override_hydra": lambda params: [f"++{key}={value}" for key, value in params.items()],
+    "args_json": lambda params: [json.dumps(params)],
+}
+_HYDRA_MACROS = {"args_no_hyphens", "args_append_hydra", "args_override_hydra"}
+_MACRO_NAMES = [*_MACROS, "args_json_file", "program"]
 
 _PLACEHOLDER = re.compile(r"\$\{([^${}]*)\}")
 _PLAIN_NAME = re.compile(r"[A-Za-z_][\w.-]*")
 _ESCAPABLE = re.compile(rf"(\\?){_PLACEHOLDER.pattern}")
 _SHELLS_OWN = re.compile(r"[A-Z_][A-Z0-9_]*(?![\w.])|[^A-Za-z_]")
 _HEREDOC = re.compile(r"""<<-?\s*(['"\\]?)(\w+)['"]?""")
-_WANDB_MACRO = re.compile(r"env|interpreter|program|args_(no|json|append|override)\w*|envvar:\w+")
+_ENVVAR = re.compile(r"envvar:(\w+)")
 _PRELUDE = [
     # On SIGTERM bash keeps the program's exit status, and starts nothing further.
     "trap 'exit $?' TERM",
@@ -46,10 +69,26 @@ class _Placeholder:
     context: _Context
 
 
-def argv(command: Command, params: Params) -> list[str]:
-    """What to execute for one trial."""
+def with_program(command: Command, program: str | None) -> Command:
+    """Fills in what is the same for every trial, where a parameter could have the same name."""
     if isinstance(command, list):
-        return [word for item in command for word in _expand_item(item, params)]
+        launchers = list(takewhile(lambda item: item in ("${env}", "${interpreter}"), command))
+        words = argv(launchers, {}) + command[len(launchers) :]
+        if program is None:
+            return words
+        return [re.sub(r"(?<!\\)\$\{program\}", lambda _: program, word) for word in words]
+    for found in reversed(_placeholders(command)):
+        if found.name == "program" and program and not command[: found.start].endswith("\\"):
+            text = _literal(program, found.context)
+            command = command[: found.start] + text + command[found.end :]
+    return command
+
+
+def argv(command: Command, params: Params, env: Variables | None = None) -> list[str]:
+    """What to execute for one trial. Without its `env`, a variable is shown as `$NAME`."""
+    if isinstance(command, list):
+        for_hydra = is_for_hydra(command)
+        return [word for item in command for word in _expand_item(item, params, env, for_hydra)]
     # Values travel in shell variables, which bash expands but does not parse, so even a
     # misread quote cannot run one.
     prelude = list(_PRELUDE)
@@ -62,7 +101,7 @@ def argv(command: Command, params: Params) -> list[str]:
 
     line = "".join(
         part if isinstance(part, str) else " ".join(reference(word, part[1]) for word in part[0])
-        for part in _split(command, params)
+        for part in _split(command, params, env)
     )
     return [BASH, "-c", "; ".join([*prelude, line])]
 
@@ -73,14 +112,31 @@ def display(command: Command, params: Params) -> str:
         return shlex.join(argv(command, params))
     return "".join(
         part if isinstance(part, str) else " ".join(_literal(word, part[1]) for word in part[0])
-        for part in _split(command, params)
+        for part in _split(command, params, None)
     ).strip()
 
 
 def unused(command: Command, names: list[str]) -> list[str]:
     """The parameters that the command does not pass on."""
-    used = set(_PLACEHOLDER.findall(command if isinstance(command, str) else " ".join(command)))
-    return [] if "args" in used else [name for name in names if name not in used]
+    used = mentioned(command)
+    if any(name.startswith("args") and name in _MACRO_NAMES for name in used):
+        return []
+    used |= {name.partition(".")[0] for name in used.difference(names)}
+    return [name for name in names if name not in used]
+
+
+def mentioned(command: Command) -> set[str]:
+    """What stands in each `${...}`."""
+    return set(_PLACEHOLDER.findall(command if isinstance(command, str) else " ".join(command)))
+
+
+def variables(command: Command) -> list[str]:
+    """Those that `${envvar:NAME}` reads."""
+    return sorted(match[1] for name in mentioned(command) if (match := _ENVVAR.fullmatch(name)))
+
+
+def is_for_hydra(command: Command) -> bool:
+    return bool(mentioned(command) & _HYDRA_MACROS)
 
 
 def _literal(word: str, context: _Context) -> str:
@@ -91,47 +147,74 @@ def _literal(word: str, context: _Context) -> str:
     return re.sub(r'([$`"\\])', r"\\\1", word)
 
 
-def _words(name: str, params: Params) -> list[str] | None:
-    """What `${name}` stands for, or None if it belongs to the shell."""
+def _words(name: str, params: Params, env: Variables | None) -> list[str] | None:
+    """What `${name}` stands for, if anything."""
+    if (text := _text_of(name, params)) is not None:
+        return [text]
+    if name in _MACROS:
+        return _MACROS[name](params)
+    if match := _ENVVAR.fullmatch("envvar:SPOTRUN_PARAMS" if name == "args_json_file" else name):
+        return [f"${match[1]}" if env is None else env.get(match[1], match[1])]
+    return None
+
+
+def _text_of(name: str, params: Params) -> str | None:
+    """A parameter, or else `group.inner` of a nested one."""
     if name in params:
-        return [str(params[name])]
-    if name == "args":
-        return [f"--{key}={value}" for key, value in params.items()]
-    if _SHELLS_OWN.match(name):
-        return None
-    if _WANDB_MACRO.fullmatch(name):
-        raise InputError(f"the macro `${{{name}}}` is not supported yet. Write out its text.")
-    raise InputError(
-        f"`${{{name}}}` is not a parameter. {suggest(name, [*params, 'args'])} "
+        return str(params[name])
+    group, _, inner = name.partition(".")
+    nested = params.get(group)
+    return _text_of(inner, nested) if isinstance(nested, dict) else None
+
+
+def _unknown(name: str, params: Params) -> InputError:
+    if name == "program":
+        return InputError(
+            "`${program}` needs the key `program`. Add it, as in `program: train.py`."
+        )
+    macros = [*_MACRO_NAMES, f"envvar:{name.partition(':')[2] or 'NAME'}"]
+    return InputError(
+        f"`${{{name}}}` is not a parameter or a macro. {suggest(name, [*params, *macros])} "
         f"To keep it as it is, write `\\${{{name}}}`; for a shell variable, `${name}`."
     )
 
 
-def _expand_item(item: str, params: Params) -> list[str]:
-    if (whole := _PLACEHOLDER.fullmatch(item)) and (words := _words(whole[1], params)) is not None:
+def _expand_item(item: str, params: Params, env: Variables | None, for_hydra: bool) -> list[str]:
+    whole = _PLACEHOLDER.fullmatch(item)
+    if whole and (words := _words(whole[1], params, env)) is not None:
         return words
 
     def text(match: re.Match[str]) -> str:
-        words = None if match[1] else _words(match[2], params)
-        return match[0].removeprefix("\\") if words is None else " ".join(words)
+        escaped, name = match.groups()
+        if not escaped and (words := _words(name, params, env)) is not None:
+            return " ".join(words)
+        # As in Hydra's `dir=out/${now:%H}` and `name=${model.name}`.
+        is_the_programs = not whole and name != "program" and (for_hydra or ":" in name)
+        if escaped or is_the_programs or _SHELLS_OWN.match(name):
+            return match[0].removeprefix("\\")
+        raise _unknown(name, params)
 
     return [_ESCAPABLE.sub(text, item)]
 
 
-def _split(line: str, params: Params) -> Iterator[str | tuple[list[str], _Context]]:
+def _split(
+    line: str, params: Params, env: Variables | None
+) -> Iterator[str | tuple[list[str], _Context]]:
     """The line as its own text, and the words that replace each placeholder."""
     position = 0
     for found in _placeholders(line):
         literal = found.context in (_Context.SINGLE_QUOTES, _Context.LITERAL_HEREDOC)
-        if literal and not _PLAIN_NAME.fullmatch(found.name):
+        is_ours = found.name in params or _ENVVAR.fullmatch(found.name)
+        if literal and not is_ours and not _PLAIN_NAME.fullmatch(found.name):
             continue  # another program's syntax, such as Hydra's '${now:%H}'
         if literal and line[: found.start].endswith("\\"):
             yield line[position : found.start - 1]  # bash would keep the backslash here
             position = found.start
             continue
-        words = _words(found.name, params)
-        if words is None:
-            continue
+        if (words := _words(found.name, params, env)) is None:
+            if _SHELLS_OWN.match(found.name):
+                continue
+            raise _unknown(found.name, params)
         if found.context is _Context.LITERAL_HEREDOC:
             raise InputError(
                 f"`${{{found.name}}}` is in a quoted here-document. Unquote its delimiter."

@@ -2,7 +2,7 @@
 {{setup}}   # once on each instance
 command: {{command}}
 
-# Every combination is a trial.
+# Every combination is a trial. For a large space, add `method: bayes` and `run_cap: 40`.
 parameters:
   lr: [1e-3, 3e-3, 1e-2]
 

@@ -77,3 +77,42 @@ def test_a_backslash_keeps_a_name_as_text_everywhere():
         "${b}",
     ]
     assert command.argv(["run", r"\${a}", r"x=\${b}"], {"b": 1}) == ["run", "${a}", "x=${b}"]
+
+
+@pytest.mark.parametrize(
+    ("macro", "words"),
+    [
+        ("env", ["/usr/bin/env"]),
+        ("interpreter", ["python"]),
+        ("args_no_boolean_flags", ["--a", "--c=0", "--d=$(x y)"]),
+        ("args_no_hyphens", ["a=True", "b=False", "c=0", "d=$(x y)"]),
+        ("args_no_equals", ["--a", "True", "--b", "False", "--c", "0", "--d", "$(x y)"]),
+        ("args_append_hydra", ["+a=True", "+b=False", "+c=0", "+d=$(x y)"]),
+        ("args_override_hydra", ["++a=True", "++b=False", "++c=0", "++d=$(x y)"]),
+        ("args_json", ['{"a": true, "b": false, "c": 0, "d": "$(x y)"}']),
+        ("args_json_file", ["/my params.json"]),
+        ("envvar:WHERE", ["`x` ${a}"]),
+        ("envvar:UNSET", ["UNSET"]),
+    ],
+)
+def test_macros_give_the_same_words_in_a_list_and_in_a_line(macro, words):
+    params = {"a": True, "b": False, "c": 0, "d": "$(x y)"}
+    env = {"SPOTRUN_PARAMS": "/my params.json", "WHERE": "`x` ${a}"}
+    assert command.argv([f"${{{macro}}}"], params, env) == words
+    printed = subprocess.check_output(command.argv(f"{SHOW} ${{{macro}}}", params, env), text=True)
+    assert printed.split("\0")[:-1] == words
+
+
+def test_the_program_is_one_word_in_any_quotes():
+    line = command.with_program(SHOW + r""" ${program} "${program}" \${program}""", "it's $a.py")
+    assert received(line, {}) == ["it's $a.py", "it's $a.py", "${program}"]
+
+
+def test_a_dotted_name_is_a_parameter_before_it_is_a_path_into_one():
+    params = {"opt": {"lr": 1, "beta": 2}, "opt.lr": 3}
+    assert command.argv(["${opt.lr}", "${opt.beta}"], params) == ["3", "2"]
+
+
+def test_hydras_own_interpolations_pass_through():
+    kept = ["dir=out/${now:%H}", "name=${model.name}"]
+    assert command.argv([*kept, "${args_no_hyphens}"], {"a": 1}) == [*kept, "a=1"]

@@ -144,25 +144,9 @@ def test_a_mistake_names_its_line_and_its_fix(tmp_path, text, line, advice):
     assert advice in str(raised.value)
 
 
-@pytest.mark.parametrize(
-    "text",
-    [
-        "method: bayes",
-        "method: random",
-        "repeat: {seed: [1]}",
-        "run_cap: 3",
-        "seed: 0",
-        "early_terminate: {type: hyperband}",
-        "secrets: [HF_TOKEN]",
-        "data: {a: s3://b}",
-        "fleet: {hosts: [a]}",
-        "metric: {name: a, target: 1}",
-        "parameters: {a: {min: 0, max: 1}}",
-    ],
-)
-def test_a_feature_that_is_not_built_is_refused(tmp_path, text):
+def test_a_feature_that_is_not_built_is_refused(tmp_path):
     with pytest.raises(spotrun.InputError, match=r"sweep.yaml:2: .*not supported yet"):
-        spotrun.plan(project(tmp_path, f"command: echo\n{text}"))
+        spotrun.plan(project(tmp_path, "command: echo\nfleet: {hosts: [a]}"))
 
 
 def test_a_parameter_missing_from_one_experiment(tmp_path):

@@ -38,5 +38,5 @@ def schema() -> dict[str, Any]:
     return {
         "$schema": "https://json-schema.org/draft/2020-12/schema",
         **Spec.model_json_schema(),
-        "oneOf": [{"required": ["command"]}, {"required": ["program"]}],
+        "anyOf": [{"required": ["command"]}, {"required": ["program"]}],
     }

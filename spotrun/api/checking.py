@@ -24,7 +24,7 @@ def doctor(
     """Checks the account as `submit` would, for a spec or for the defaults. It changes nothing."""
     source = _source(spec, overrides)
     draft = Draft.without_code(source)
-    trials = len(draft.trials) if spec else source.spec.fleet.max_instances
+    trials = draft.trial_count if spec else source.spec.fleet.max_instances
     cloud = Cloud()
     return survey(cloud, source, listed_offers(source, cloud.region), trials, draft.limits).checks
 

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from spotrun.aws import catalog
@@ -14,7 +14,7 @@ from spotrun.report import wording
 from spotrun.scheduler.pools import slots
 from spotrun.scheduler.progress import first_guess
 from spotrun.scheduler.snapshot import Limits, Progress
-from spotrun.search.grid import grid_trials
+from spotrun.search.trials import first_trials, most_trials
 from spotrun.ship.selection import IGNORE_FILE, Selection, select_files
 from spotrun.spec import units
 from spotrun.spec.load import SpecFile, load_spec
@@ -34,17 +34,34 @@ class Draft:
     # Of the account, once it has been checked:
     quotas: dict[Quota, int] = field(default_factory=dict)
     bucket_region: str | None = None
+    # Of an open-ended sweep with a `run_cap`:
+    still_to_choose: int = 0
 
     @classmethod
     def load(cls, spec: str | os.PathLike[str], overrides: Iterable[str]) -> "Draft":
-        source = load_spec(Path(spec), overrides)
-        draft = cls(source, grid_trials(source), select_files(source.workdir))
+        draft = cls.without_code(load_spec(Path(spec), overrides))
+        draft = replace(draft, selection=select_files(draft.source.workdir))
         draft._check_size()
         return draft
 
     @classmethod
     def without_code(cls, source: SpecFile) -> "Draft":
-        return cls(source, grid_trials(source), Selection(source.workdir, {}, [], None, False))
+        draft = cls(source, first_trials(source), Selection(source.workdir, {}, [], None, False))
+        return draft.after(len(draft.trials))
+
+    def after(self, chosen: int) -> "Draft":
+        """With the trials that may follow the `chosen` ones."""
+        spec = self.source.spec
+        most = most_trials(spec) if spec.is_open_ended and spec.run_cap else None
+        return replace(self, still_to_choose=max(0, (most or 0) - chosen))
+
+    @property
+    def trial_count(self) -> int:
+        return len(self.trials) + self.still_to_choose
+
+    @property
+    def runs_to_budget(self) -> bool:
+        return self.source.spec.is_open_ended and not self.source.spec.run_cap
 
     def deadline_at(self, now: float) -> float | None:
         if self.standing_deadline_at or not (deadline := self.source.spec.deadline):

@@ -23,6 +23,7 @@ from spotrun.scheduler.pools import Pool
 from spotrun.scheduler.ranking import Ranking
 from spotrun.scheduler.snapshot import Rent, Snapshot
 from spotrun.scheduler.supply import DEFAULT_DISK_GB, listed_offers, priced_pools
+from spotrun.search.notes import search_notes
 from spotrun.ship.selection import IGNORE_FILE
 from spotrun.spec.slips import doubts
 
@@ -45,7 +46,7 @@ class Planner:
         self._cloud = cloud
         self._draft = draft
         self._spec = draft.source.spec
-        self._count = len(draft.trials)
+        self._count = draft.trial_count
         # Counted at the bids, as the budget is.
         self._spent_usd = budget.spent_usd([each for each in draft.rentals if each.ended], now=0)
         deadline_at = draft.deadline_at(now := time.time())
@@ -74,6 +75,9 @@ class Planner:
         cost_usd = (best.price_usd_h + best.extras_usd_h) * instance_s / 3600
         cost_usd += ranking.transfer_usd(best, self._count)
         most_usd, most_s = self._at_worst(ranking)
+        if draft.runs_to_budget:
+            most_usd = self._limits.budget_usd
+            most_s = most_usd / (instances * (best.price_usd_h + best.extras_usd_h)) * 3600
         known = ranking.knows_duration
         return Plan(
             name=draft.source.name,
@@ -200,6 +204,11 @@ class Planner:
         names = list(dict.fromkeys(name for trial in self._draft.trials for name in trial.params))
         if unused := command.unused(spec.trial_command, names):
             yield f"Not in the command, so only in $SPOTRUN_PARAMS: {_some(unused)}."
+        script = spec.program or ""
+        is_local = script.endswith(".py") and not script.startswith(("/", "$"))
+        if is_local and os.path.normpath(script) not in selection.sizes:
+            yield f"`program` is {script}, which is not among the shipped files. Check `workdir`."
+        yield from search_notes(spec, self._draft.trials)
         if cost_usd > self._limits.budget_usd:
             yield "The estimate is above the budget, so the sweep will probably stop unfinished."
         if seconds := spec.trial.keep_failed:
@@ -207,7 +216,7 @@ class Planner:
                 f"An instance stays for {wording.duration(seconds)} after a failure, and is billed."
             )
             yield f"{kept} `spotrun ssh` logs in."
-        yield from doubts(spec)
+        yield from doubts(spec, self._draft.source.document)
 
 
 def _some(names: list[str]) -> str:

@@ -1,8 +1,9 @@
 """What a `resume` may change, and which trials it then has to run."""
 
 import copy
-import json
+import functools
 import math
+import operator
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import replace
@@ -17,13 +18,15 @@ from spotrun.ledger.sweep import Ledger
 from spotrun.report import wording
 from spotrun.scheduler.budget import committed_usd
 from spotrun.scheduler.progress import progress_of
-from spotrun.search.grid import grid_trials
+from spotrun.search.space import Space
+from spotrun.search.trials import MAX_TRIALS, first_trials
 from spotrun.ship.archives import list_code
+from spotrun.spec.distributions import Axis, identity
 from spotrun.spec.document import Document
 from spotrun.spec.load import SpecFile, assignments, validate
 from spotrun.spec.model import Spec
 
-_CHANGEABLE = ("trial", "fleet", "budget", "deadline", "parameters")
+_CHANGEABLE = ("trial", "fleet", "budget", "deadline", "run_cap", "parameters")
 
 
 def revise(
@@ -38,7 +41,7 @@ def revise(
         if not math.isfinite(budget):
             raise InputError(f"--budget must be a number of USD, such as 5, not {budget}.")
         document.data["budget"], document.places["budget",] = budget, "--budget"
-    new = _with_old_values(document, old)
+    new = with_old_values(document, old, ledger.settings.spec)
     committed = committed_usd(history.rentals(), now)
     if new.budget < min(committed, old.budget):
         raise document.error(
@@ -59,15 +62,16 @@ def revise(
         job=draft.job,
         spec=document.data,
         budget_usd=new.budget,
-        trials=_added(history.trials, grid_trials(source)),
+        trials=added_trials(history.trials, old, source),
         forgiven={each: history.attempts(each)[-1].attempt for each in failed if retry_failed},
         retired=live if history.stop or _needs_new_instances(old, new) else [],
         deadline_at=draft.deadline_at(now),
     )
-    return replace(draft, trials=_unfinished(history, revision)), revision
+    draft = replace(draft, trials=_unfinished(history, revision))
+    return draft.after(len(history.trials) + len(revision.trials)), revision
 
 
-def _with_old_values(document: Document, old: Spec) -> Spec:
+def with_old_values(document: Document, old: Spec, stored: dict[str, Any]) -> Spec:
     """Parameter values are only ever added, since results are never dropped."""
     new = validate(document)
     for key in Spec.model_fields:
@@ -75,37 +79,62 @@ def _with_old_values(document: Document, old: Spec) -> Spec:
             raise document.error(
                 (key,),
                 "cannot change in a resumed sweep, as its results would not compare. Submit a new "
-                "one. `resume` may change `trial`, `fleet`, `budget` and `deadline`, and add "
-                "parameter values.",
+                "one. `resume` may change `trial`, `fleet`, `budget`, `deadline` and `run_cap`, "
+                "and add values to a grid's parameters.",
             )
     if new.fleet.bucket != old.fleet.bucket:
         raise document.error(
             ("fleet", "bucket"), "holds the sweep, and cannot change. Submit anew."
         )
-    for name in new.parameters.keys() - old.parameters.keys():
-        hint = suggest(name, old.parameters) if old.parameters else "Submit a new sweep."
-        raise document.error(("parameters", name), f"is not a parameter of this sweep. {hint}")
-    merged = {}
-    for name, values in old.parameters.items():
-        given = {_identity(each): each for each in new.parameters.get(name, [])}
-        known = set(map(_identity, values))
-        merged[name] = {"values": values + [given[each] for each in given if each not in known]}
-    document.data["parameters"] = merged
+    document.data["parameters"] = merged = copy.deepcopy(stored.get("parameters") or {})
+    old_axes = old.axes
+    for path, axis in new.axes.items():
+        keys = tuple(key for name in path for key in ("parameters", name))
+        if path not in old_axes:
+            names = [".".join(each) for each in old_axes]
+            hint = suggest(".".join(path), names) if names else "Submit a new sweep."
+            raise document.error(keys, f"is not a parameter of this sweep. {hint}")
+        if repr(axis) == repr(old_axes[path]):  # which tells 1 from 1.0
+            continue
+        if old.method != "grid":
+            message = f"cannot change under `method: {old.method}`, as trials were drawn from it."
+            raise document.error(keys, f"{message} Submit a new sweep, or raise `run_cap`.")
+        if max(axis.size or 0, old_axes[path].size or 0) > MAX_TRIALS:
+            raise document.error(keys, f"has over {MAX_TRIALS:,} values. Submit a new sweep.")
+        values = _values(old_axes[path])
+        known = set(map(identity, values))
+        given = {identity(each): each for each in _values(axis)}
+        group = functools.reduce(operator.getitem, keys[1:-1], merged)
+        group[path[-1]] = {"values": values + [given[each] for each in given if each not in known]}
     return validate(document)
 
 
-def _identity(value: Any) -> str:
-    return json.dumps(value, sort_keys=True)
+def _values(axis: Axis) -> list[Any]:
+    return [axis.at(index) for index in range(axis.size or 0)]
 
 
-def _added(known: list[TrialDefinition], wanted: list[TrialDefinition]) -> list[TrialDefinition]:
-    unmatched = Counter(_identity(trial.params) for trial in known)
-    added: list[TrialDefinition] = []
-    for trial in wanted:
-        unmatched[_identity(trial.params)] -= 1
-        if unmatched[_identity(trial.params)] < 0:
-            added.append(replace(trial, id=f"{len(known) + len(added) + 1:0{len(known[0].id)}}"))
-    return added
+def added_trials(
+    known: list[TrialDefinition], old: Spec, source: SpecFile
+) -> list[TrialDefinition]:
+    """In the order of running. An open-ended sweep's are left to `next_trials`."""
+    new, wanted = source.spec, first_trials(source)
+    if new.run_cap and new.run_cap < len(known):
+        message = f"is below the {len(known):,} trials that the sweep has. Give at least that."
+        raise source.document.error(("run_cap",), message)
+    if new.is_open_ended:
+        return []
+    unmatched = Counter(identity(trial.params) for trial in known)
+    added = []
+    for trial in sorted(wanted, key=lambda each: each.id):
+        unmatched[identity(trial.params)] -= 1
+        if unmatched[identity(trial.params)] < 0:
+            added.append(trial.id)
+    del added[max(0, len(wanted) - len(known)) :]
+    if not added and Space(new).size != Space(old).size:
+        message = "leaves no room for the new values. Raise it too, with --set run_cap=N."
+        raise source.document.error(("run_cap",), message)
+    ids = {was: f"{len(known) + n:0{len(known[0].id)}}" for n, was in enumerate(added, start=1)}
+    return [replace(trial, id=ids[trial.id]) for trial in wanted if trial.id in ids]
 
 
 def _needs_new_instances(old: Spec, new: Spec) -> bool:

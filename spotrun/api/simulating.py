@@ -46,11 +46,13 @@ def simulate(
     needs = draft.source.spec.trial
     if not needs.duration:
         raise draft.source.document.error(("trial", "duration"), "is needed to simulate. Add it.")
+    if draft.runs_to_budget:
+        raise draft.source.document.error(("method",), "needs a `run_cap` to simulate. Add one.")
     if prices and spot_price:
         raise InputError("Give --spot-price or --prices, not both.")
     market = read_traces(Path(traces), Path(prices) if prices else None)
     physics = Physics(
-        trials=len(draft.trials),
+        trials=draft.trial_count,
         trial_s=_seconds("actual-duration", actual_duration or needs.duration, least=1e-3),
         changeover_s=_ticks(_seconds("changeover", changeover), market) * market.tick_s,
         lost_s=math.inf if lost_work == "all" else _seconds("lost-work", lost_work),

@@ -36,7 +36,9 @@ class Plan:
     command: str
     """The first trial's."""
     trial_count: int
+    """With those that a `bayes` sweep will choose later, up to its `run_cap`."""
     trials: list[PlannedTrial]
+    """Those that are known, in the order of running."""
     pools: list[PlannedPool]
     """Lowest cost per trial first, of those that are fast enough for any deadline."""
     market: str

@@ -9,8 +9,9 @@ from pydantic import Field
 from spotrun import resources
 from spotrun.errors import InputError
 from spotrun.spec.document import Document, read_document
+from spotrun.spec.fields import Section, Text
 from spotrun.spec.mistakes import validate_as
-from spotrun.spec.model import Fleet, Section, Text
+from spotrun.spec.model import Fleet
 
 
 class Config(Section):

@@ -6,8 +6,10 @@ from typing import TYPE_CHECKING, TypeVar
 from pydantic import ValidationError
 
 from spotrun.errors import InputError, suggest
+from spotrun.spec import units
 from spotrun.spec.document import Document, KeyPath, dotted
-from spotrun.spec.model import Fleet, Metric, Section, Spec, TrialNeeds
+from spotrun.spec.fields import Section
+from spotrun.spec.model import EarlyTerminate, Fleet, Metric, Spec, TrialNeeds
 
 if TYPE_CHECKING:
     from pydantic_core import ErrorDetails
@@ -19,12 +21,14 @@ _SECTIONS: dict[KeyPath, type[Section]] = {
     ("trial",): TrialNeeds,
     ("fleet",): Fleet,
     ("metric",): Metric,
+    ("early_terminate",): EarlyTerminate,
 }
-_KEYS_NOT_BUILT = {
-    "data", "description", "early_terminate", "entity", "project", "repeat", "run_cap",
-    "secrets", "seed", "metric.target", "fleet.hosts", "fleet.slurm",
-}  # fmt: skip
-_VALUES_NOT_BUILT = [("method", "random"), ("method", "bayes")]
+_KEYS_NOT_BUILT = {"fleet.hosts", "fleet.slurm"}
+_INSTEAD = {
+    "metrics": "A sweep is ranked by one `metric`.",
+    **dict.fromkeys(("count", "max_runs", "num_runs", "n_trials"), "Did you mean `run_cap`?"),
+}
+_EXAMPLES = {"repeat": "{seed: [1, 2, 3]}", "data": "{mnist: s3://my-bucket/mnist/}"}
 _EXPECTED = {
     "int_type": "a whole number, such as 2",
     "float_type": "a number, such as 1 or 0.5",
@@ -55,14 +59,20 @@ def _explain(error: "ErrorDetails", document: Document, top: type[Section]) -> t
             return path, f"does not belong in this file. {suggest(str(path[0]), top.model_fields)}"
         case "extra_forbidden" if _is_a_parameter(path, document):
             return path, f"unknown key. The parameter is `parameters.{path[0]}`."
+        case "extra_forbidden" if len(path) == 1 and _holds_a_spec(error["input"]):
+            return path, "unknown key. Move the keys under it to the top level."
+        case "extra_forbidden" if len(path) == 1 and _has_values(error["input"]):
+            return path, "unknown key. If it is a parameter, indent it under `parameters`."
         case "extra_forbidden":
             return path, _unknown_key(path)
         case "missing":
             return path, "is missing. Add it."
-        case "literal_error" if (dotted(path), error["input"]) in _VALUES_NOT_BUILT:
-            return path, f"{got} is not supported yet. Use {context['expected']}."
         case "literal_error":
             return path, f"must be {context['expected']}, not {got}."
+        case "dict_type" if dotted(path) in _EXAMPLES:
+            return path, f"must be a set of keys, as in {_EXAMPLES[dotted(path)]}, not {got}."
+        case "model_type" if path[:1] == ("data",):
+            return path, f"must be an S3 prefix, a folder or {{from: ..., at: ...}}, not {got}."
         case "model_type":
             keys = ", ".join(f"{key}: ..." for key in list(_SECTIONS[path].model_fields)[:2])
             return path, f"must be a set of keys, as in {{{keys}}}, not {got}."
@@ -71,8 +81,18 @@ def _explain(error: "ErrorDetails", document: Document, top: type[Section]) -> t
         case "greater_than_equal":
             return path, f"must be at least {context['ge']:g}, not {got}."
         case kind if kind in _EXPECTED:
-            return path, f"must be {_EXPECTED[kind]}, not {got}."
+            return path, f"must be {_EXPECTED[kind]}, not {got}.{units.ambiguity(error['input'])}"
     return path, f"{error['msg']}."
+
+
+def _holds_a_spec(value: object) -> bool:
+    return isinstance(value, dict) and value.keys() >= {"method", "parameters"}
+
+
+def _has_values(value: object) -> bool:
+    return isinstance(value, dict) and bool(
+        value.keys() & {"value", "values", "min", "distribution"}
+    )
 
 
 def _is_a_parameter(path: KeyPath, document: Document) -> bool:
@@ -83,9 +103,14 @@ def _is_a_parameter(path: KeyPath, document: Document) -> bool:
 def _unknown_key(path: KeyPath) -> str:
     if dotted(path) in _KEYS_NOT_BUILT:
         return "is not supported yet. Remove it."
+    if dotted(path) in _INSTEAD:
+        return f"unknown key. {_INSTEAD[dotted(path)]}"
     key = str(path[-1])
+    if path[0] == "data" and len(path) > 1:
+        return f"unknown key. {suggest(key, ['from', 'at'])}"
     for section, model in _SECTIONS.items():
         if key in model.model_fields:
             where = f"under `{dotted(section)}`" if section else "to the top level"
             return f"unknown key here. Move it {where}."
-    return f"unknown key. {suggest(key, _SECTIONS[path[:-1]].model_fields)}"
+    here = _SECTIONS[path[:-1]]
+    return f"unknown key. {suggest(key, [*here.model_fields, *here.service_keys])}"

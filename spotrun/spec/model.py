@@ -1,195 +1,51 @@
 """The keys of a spec, their types and their defaults."""
 
+import math
 import re
-from pathlib import PurePosixPath
-from typing import Annotated, Any, Literal, TypeVar
+from typing import Annotated, Any, Literal
 
-from pydantic import (
-    AfterValidator,
-    BaseModel,
-    BeforeValidator,
-    ConfigDict,
-    Field,
-    WithJsonSchema,
-    field_validator,
-    model_validator,
-)
+from pydantic import Field, WithJsonSchema, field_validator, model_validator
 
-from spotrun.errors import suggest
+from spotrun import command as commands
 from spotrun.spec import units
+from spotrun.spec.datasets import Datasets
+from spotrun.spec.distributions import Axis, Range
+from spotrun.spec.fields import (
+    BucketName,
+    Count,
+    Dollars,
+    Gigabytes,
+    JumpHost,
+    Mistake,
+    Number,
+    OneOrMore,
+    OutputPattern,
+    ProfileName,
+    Seconds,
+    Section,
+    SubnetId,
+    TagKey,
+    TagValue,
+    Text,
+    VariableName,
+    VariableValue,
+    Whole,
+)
+from spotrun.spec.judging import EarlyTerminate, Metric
+from spotrun.spec.parameters import Parameter, ParameterName, Repeated, flattened
+
+__all__ = ["DEFAULT_MAX_INSTANCES", "EarlyTerminate", "Fleet", "Metric", "Spec", "TrialNeeds"]
 
 DEFAULT_MAX_INSTANCES = 4
 _MOST_TAGS = 45  # EC2 allows 50, and spotrun adds its own
 
-_T = TypeVar("_T")
-
-_DISTRIBUTION_KEYS = {
-    "distribution", "min", "max", "q", "mu", "sigma", "a", "b", "probabilities", "parameters",
-}  # fmt: skip
-_SET_BY_THE_AGENT = re.compile(r"SPOTRUN_\w*|CUDA_VISIBLE_DEVICES|(PET_)?MASTER_PORT")
-
-
-class Mistake(ValueError):
-    """A validation error that lies at `below`, under the key being validated."""
-
-    def __init__(self, message: str, *below: str | int) -> None:
-        super().__init__(message)
-        self.below = below
-
-
-def _parameter_values(written: Any) -> list[Any]:
-    if isinstance(written, dict):
-        for key in written:
-            if key in _DISTRIBUTION_KEYS:
-                raise Mistake("is not supported yet. List the `values` to try.", key)
-            if key not in ("value", "values"):
-                raise Mistake(f"unknown key. {suggest(key, ['values', 'value'])}", key)
-        if len(written) != 1:
-            raise Mistake("give either `value` or `values`.")
-        if "value" in written:
-            return [written["value"]]
-        written = written["values"]
-        if not isinstance(written, list):
-            raise Mistake("must be a list, as in [1, 2]. For a single one, use `value`.", "values")
-    if written is None or written == []:
-        raise Mistake("has no values. List at least one; for None, write [null].")
-    return written if isinstance(written, list) else [written]
-
-
-def _parameter_name(name: str) -> str:
-    if name == "args" or not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_.-]*", name):
-        raise Mistake(
-            "rename this parameter. A name starts with a letter or `_`, goes on with letters, "
-            "digits and `_.-`, and is not `args`."
-        )
-    return name
-
-
-def _variable_name(name: str) -> str:
-    if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name):
-        raise Mistake("is not a variable name. Use letters, digits and `_`.")
-    if _SET_BY_THE_AGENT.fullmatch(name):
-        raise Mistake("is set by spotrun for each trial. Remove it.")
-    return name
-
-
-def _output_pattern(pattern: str) -> str:
-    path = PurePosixPath(pattern)
-    if not path.parts or path.is_absolute() or ".." in path.parts:
-        raise Mistake("must lie inside the trial's working folder, as in `out/*.pt`.")
-    if any("**" in part and part != "**" for part in path.parts):
-        raise Mistake("`**` must stand alone between slashes, as in `**/*.pt`.")
-    return pattern
-
-
-def _shaped(pattern: str, expected: str) -> AfterValidator:
-    def check(text: str) -> str:
-        if not re.fullmatch(pattern, text, re.ASCII):
-            raise Mistake(f"must be {expected}.")
-        return text
-
-    return AfterValidator(check)
-
-
-def _tag_key(key: str) -> str:
-    if key.lower().startswith(("aws:", "spotrun:")):
-        raise Mistake("is reserved, as it starts with `aws:` or `spotrun:`. Rename it.")
-    if not 0 < len(key) <= 127:
-        raise Mistake("a tag's name has 1 to 127 characters. Rename it.")
-    return key
-
-
-def _tag_value(value: str) -> str:
-    if len(value) > 256:
-        raise Mistake("is longer than EC2's 256 characters. Shorten it.")
-    return value
-
-
-def _as_list(value: object) -> object:
-    return [value] if isinstance(value, str) else value
-
-
-def _unit(*json_types: str) -> WithJsonSchema:
-    return WithJsonSchema({"type": list(json_types)})
-
-
-Seconds = Annotated[float, Field(gt=0), BeforeValidator(units.seconds), _unit("string")]
-Gigabytes = Annotated[float, Field(gt=0), BeforeValidator(units.gigabytes), _unit("string")]
-Dollars = Annotated[float, Field(gt=0), BeforeValidator(units.dollars), _unit("number", "string")]
-Text = Annotated[str, Field(min_length=1)]
-OneOrMore = Annotated[
-    list[_T],
-    BeforeValidator(_as_list),
-    WithJsonSchema({"type": ["array", "string"], "items": {"type": "string"}}),
-]
-ParameterName = Annotated[str, AfterValidator(_parameter_name)]
-ParameterValues = Annotated[
-    list[Any],
-    BeforeValidator(_parameter_values),
-    WithJsonSchema(
-        {
-            "properties": {"value": {}, "values": {"type": "array", "minItems": 1}},
-            "additionalProperties": False,
-            "minItems": 1,
-        }
-    ),
-]
-VariableName = Annotated[str, AfterValidator(_variable_name)]
-VariableValue = Annotated[str, _unit("string", "number", "boolean")]
-TagKey = Annotated[str, AfterValidator(_tag_key)]
-TagValue = Annotated[VariableValue, AfterValidator(_tag_value)]
-BucketName = Annotated[
-    str, _shaped(r"[a-z0-9][a-z0-9.-]{1,61}[a-z0-9]", "a bucket's name alone, such as my-lab-runs")
-]
-SubnetId = Annotated[str, _shaped(r"subnet-[0-9a-f]+", "a subnet's id, such as subnet-0abc1234")]
-ProfileName = Annotated[
-    str, _shaped(r"[\w+=,.@-]{1,128}", "an instance profile's name, not its ARN")
-]
-JumpHost = Annotated[
-    str,
-    _shaped(r"(\w[\w.-]*@)?\w[\w.-]*(:\d{1,5})?", "a Host of ~/.ssh/config, or user@host[:port]"),
-]
-
-
-class Section(BaseModel):
-    model_config = ConfigDict(
-        extra="forbid", strict=True, frozen=True, use_attribute_docstrings=True
-    )
-
-    @model_validator(mode="before")
-    @classmethod
-    def _empty_means_default(cls, written: Any) -> Any:
-        if not isinstance(written, dict):
-            return written
-        return {k: v for k, v in written.items() if v is not None or k not in cls.model_fields}
-
-
-class Metric(Section):
-    name: Text
-    """The metric that ranks trials."""
-    goal: Literal["minimize", "maximize"] = "minimize"
-    """Which way is better."""
-    pattern: Text | None = None
-    """A regular expression with one group, which finds the value in a line of the log."""
-
-    @field_validator("pattern")
-    @classmethod
-    def _has_one_group(cls, pattern: str) -> str:
-        try:
-            groups = re.compile(pattern).groups
-        except re.error as error:
-            raise Mistake(f"is not a regular expression: {error}. Correct it.") from error
-        if groups != 1:
-            raise Mistake(r"needs exactly one group, around the number, as in `acc ([\d.]+)`.")
-        return pattern
-
 
 class TrialNeeds(Section):
-    gpus: Annotated[float, Field(ge=0)] = 1
+    gpus: Annotated[Number, Field(ge=0)] = 1
     """GPUs for each trial. 0.25 packs four trials on one; 0 rents CPU instances."""
     gpu_memory: Gigabytes | None = None
     """Memory that a trial needs on each of its GPUs, such as 4GB."""
-    cpus: Annotated[float, Field(gt=0)] | None = None
+    cpus: Annotated[Number, Field(gt=0)] | None = None
     """vCPUs for each trial, at least. The default is 1, or 2 for each whole GPU."""
     memory: Gigabytes | None = None
     """Main memory for each trial, such as 2GB."""
@@ -203,7 +59,7 @@ class TrialNeeds(Section):
     """An attempt that runs longer than this fails."""
     stall: Seconds | None = None
     """An attempt fails after this long with no log, metric or file activity."""
-    retries: Annotated[int, Field(ge=0)] = 0
+    retries: Annotated[Whole, Field(ge=0)] = 0
     """Further attempts after a trial's own failures. Interruptions use none."""
     grace: Seconds = Field(30, json_schema_extra={"default": "30s"})
     """The time between SIGTERM and SIGKILL."""
@@ -227,7 +83,7 @@ class TrialNeeds(Section):
 
 
 class Fleet(Section):
-    max_instances: Annotated[int, Field(ge=1)] = DEFAULT_MAX_INSTANCES
+    max_instances: Count = DEFAULT_MAX_INSTANCES
     """The most instances to rent at a time."""
     regions: OneOrMore[str] = []
     """Where to rent. The default is the AWS profile's region."""
@@ -251,7 +107,7 @@ class Fleet(Section):
     """Names or ids of groups that let your SSH in. spotrun then makes none of its own."""
     instance_profile: ProfileName | None = None
     """An instance profile that may use the bucket. spotrun then makes no role of its own."""
-    tags: dict[TagKey, TagValue] = {}
+    tags: Annotated[dict[TagKey, TagValue], WithJsonSchema({"type": "object"})] = {}
     """More tags for the instances and their disks."""
     private_addresses: bool = False
     """Give instances no public address, and reach them over a VPN or through `jump_host`."""
@@ -285,6 +141,11 @@ class Fleet(Section):
 class Spec(Section):
     """A spotrun sweep."""
 
+    service_keys = (
+        "description", "entity", "project", "apiVersion", "kind", "controller", "scheduler", "job",
+        "image_uri",
+    )  # fmt: skip
+
     name: Text | None = None
     """Names the sweep. The default comes from the file's or the folder's name."""
     workdir: Text = "."
@@ -294,24 +155,35 @@ class Spec(Section):
     setup: Text | None = None
     """Shell lines that run once on each instance, before its trials."""
     command: Annotated[
-        str | list[str] | None,
-        WithJsonSchema({"type": ["string", "array"]}),
+        str | list[str] | None, WithJsonSchema({"type": ["string", "array", "boolean"]})
     ] = None
     """A shell line or an argv list. ${name} is a parameter's value; ${args} is all of them."""
     program: Text | None = None
-    """Short for `command: python PROGRAM ${args}`."""
-    method: Literal["grid"] = "grid"
+    """What ${program} stands for. Alone, it is short for `command: python PROGRAM ${args}`."""
+    method: Literal["grid", "random", "bayes"] = "grid"
     """How trials are chosen."""
-    parameters: dict[ParameterName, ParameterValues] = {}
-    """Each parameter's value, or its list of values. Every combination is a trial."""
+    parameters: dict[ParameterName, Parameter] = {}
+    """Each parameter's value, list of values, distribution or nested `parameters`."""
     experiments: list[dict[ParameterName, Any]] = []
     """Hand-picked combinations, each crossed with `parameters`."""
+    repeat: dict[ParameterName, Repeated] = {}
+    """Every combination runs once for each of these values, and is ranked by their mean."""
+    run_cap: Count | None = None
+    """At most this many trials."""
+    seed: Whole = 0
+    """Decides the samples and a grid's order. It is not passed to trials."""
     metric: Metric | None = None
     """What ranks the trials."""
-    outputs: OneOrMore[Annotated[str, AfterValidator(_output_pattern)]] = []
+    early_terminate: EarlyTerminate | None = None
+    """Stops trials that fall behind."""
+    outputs: OneOrMore[OutputPattern] = []
     """Glob patterns of files to collect from each trial's working folder."""
     env: dict[VariableName, VariableValue] = {}
     """Environment variables for `setup` and the trials."""
+    secrets: OneOrMore[VariableName] = []
+    """Variables to take from the submitter's environment."""
+    data: Datasets = {}
+    """S3 prefixes and local folders, by the name that each has under $SPOTRUN_DATA."""
     trial: TrialNeeds = Field(default_factory=lambda: TrialNeeds.model_validate({}))
     """What one trial needs, and its limits."""
     fleet: Fleet = Field(default_factory=Fleet)
@@ -339,6 +211,8 @@ class Spec(Section):
     @field_validator("command", mode="before")
     @classmethod
     def _line_or_argv(cls, command: object) -> object:
+        if isinstance(command, list):
+            command = [str(word) for word in command]
         words: list[Any] = command if isinstance(command, list) else [command]
         if not words or not all(isinstance(word, str) for word in words) or not words[0].strip():
             raise Mistake("must be a shell line or a list of words, as in `python train.py`.")
@@ -347,22 +221,58 @@ class Spec(Section):
     @model_validator(mode="after")
     def _consistent(self) -> "Spec":
         if self.command is None and self.program is None:
-            raise Mistake("`command` is missing. Add one, as in `command: python train.py`.")
-        if self.command is not None and self.program is not None:
-            raise Mistake("is not supported beside `command` yet. Keep one of them.", "program")
+            raise Mistake(
+                "`command` is missing, and so is `program`. Add one, as in "
+                "`command: python train.py`, or pass --set program=train.py."
+            )
+        for name in self.env.keys() & self.secrets:
+            raise Mistake("is also under `secrets`. Keep one of them.", "env", name)
         if "$" in self.env.get("PATH", ""):
             message = 'is not expanded here. Start `command` with `PATH="...:$PATH"`.'
             raise Mistake(message, "env", "PATH")
         if self.fleet.is_private and not self.fleet.security_groups:
             message = "private addresses need a group that lets the jump host or the VPN reach "
             raise Mistake(f"{message}port 22. Name one.", "fleet", "security_groups")
+        return self
+
+    @model_validator(mode="after")
+    def _searchable(self) -> "Spec":
         for index, experiment in enumerate(self.experiments):
-            for name in experiment:
-                if name in self.parameters:
-                    message = "is also under `parameters`. Set it in one place."
-                    raise Mistake(message, "experiments", index, name)
+            for name in experiment.keys() & (self.parameters.keys() | self.repeat.keys()):
+                other = "repeat" if name in self.repeat else "parameters"
+                message = f"is also under `{other}`. Set it in one place."
+                raise Mistake(message, "experiments", index, name)
+        for name in self.repeat.keys() & self.parameters.keys():
+            raise Mistake("is also under `parameters`. Set it in one place.", "repeat", name)
+        if not self.metric and (self.method == "bayes" or self.early_terminate):
+            message = "needs a `metric`. Add one, as in `metric: {name: val_loss}`."
+            raise Mistake(message, "early_terminate" if self.early_terminate else "method")
+        for path, axis in self.axes.items():
+            if self.method == "grid" and isinstance(axis, Range) and not axis.size:
+                raise Mistake(
+                    f"a grid cannot step through `{axis.distribution}`. List its `values`, or "
+                    "set `method` to random or bayes.",
+                    *(key for name in path for key in ("parameters", name)),
+                )
         return self
 
     @property
+    def axes(self) -> dict[tuple[str, ...], Axis]:
+        """Every parameter that holds no others, by the names that lead to it."""
+        return flattened(self.parameters)
+
+    @property
+    def replicates(self) -> int:
+        """The trials of one combination."""
+        return math.prod(len(each.values) for each in self.repeat.values())
+
+    @property
+    def is_open_ended(self) -> bool:
+        """Whether a scheduler has to add trials as the sweep goes on."""
+        return self.method == "bayes" or (self.method == "random" and not self.run_cap)
+
+    @property
     def trial_command(self) -> str | list[str]:
-        return self.command or ["python", str(self.program), "${args}"]
+        if self.command is None:
+            return ["python", str(self.program), "${args}"]
+        return commands.with_program(self.command, self.program)

@@ -1,14 +1,16 @@
 """Specs that are well formed, yet probably not what was meant."""
 
-import json
 import os
 import re
 import shutil
 import subprocess
 from collections.abc import Iterator
 
+from spotrun import command
+from spotrun.spec.distributions import Axis, Choice, identity
 from spotrun.spec.document import Document
-from spotrun.spec.model import Spec
+from spotrun.spec.model import Metric, Spec
+from spotrun.spec.parameters import Group
 
 _NUMBERS = re.compile(r"-?[\d.]+(e-?\d+)?(,\s+-?[\d.]+(e-?\d+)?)+")
 
@@ -23,12 +25,17 @@ def check_shell_syntax(document: Document, spec: Spec) -> None:
                 raise document.error((key,), "leaves a quote, bracket or block open. Close it.")
 
 
-def doubts(spec: Spec) -> Iterator[str]:
-    for name, values in spec.parameters.items():
-        if len(values) == 1 and _NUMBERS.fullmatch(str(values[0])):
-            yield f"`{name}` is one piece of text. For several values, write [{values[0]}]."
-        if _repeats(values):
-            yield f"`{name}` lists a value twice, so some trials are the same."
+def doubts(spec: Spec, document: Document) -> Iterator[str]:
+    ignored = [key for key in Spec.service_keys if key in document.data]
+    ignored += [
+        f"metric.{k}" for k in Metric.service_keys if k in (document.data.get("metric") or {})
+    ]
+    if ignored:
+        yield f"Ignored, as they concern only the W&B service: {', '.join(ignored)}."
+    yield from document.remarks
+    for path, axis in spec.axes.items():
+        yield from _parameter_doubts(".".join(path), axis, spec.method)
+    yield from _command_doubts(spec)
     if _repeats(list(spec.experiments)):
         yield "`experiments` lists one twice, so some trials are the same."
     for name, value in spec.env.items():
@@ -38,5 +45,44 @@ def doubts(spec: Spec) -> Iterator[str]:
         yield "`trial.timeout` is shorter than `trial.duration`, so trials will time out."
 
 
+def _parameter_doubts(name: str, axis: Axis, method: str) -> Iterator[str]:
+    if isinstance(axis, Choice):
+        if axis.size == 1 and _NUMBERS.fullmatch(str(axis.values[0])):
+            yield f"`{name}` is one piece of text. For several values, write [{axis.values[0]}]."
+        if _repeats(axis.values):
+            effect = "some trials are the same" if method == "grid" else "it is drawn more often"
+            yield f"`{name}` lists a value twice, so {effect}."
+    elif axis.distribution.endswith("log_uniform") and axis.min > 0:
+        low, high = map(axis.value, axis.span)
+        yield (
+            f"The bounds of `{name}` are exponents, so it runs from {low:.4g} to {high:.4g}. "
+            f"If they are values, use `{axis.distribution}_values`."
+        )
+    elif axis.distribution == "int_uniform" and (axis.min, axis.max) == (0, 1):
+        yield f"`{name}` is 0 or 1. For the fractions between, write 0.0 and 1.0."
+    elif (
+        method != "grid"
+        and "uniform" in axis.distribution
+        and axis.min > 0 == axis.value(axis.span[0])
+    ):
+        yield f"`{name}` can round to 0. Set `q` to no more than `min`."
+
+
+def _command_doubts(spec: Spec) -> Iterator[str]:
+    line = spec.trial_command
+    for name in command.variables(line):
+        if name in spec.secrets:
+            yield f"`${{envvar:{name}}}` puts a secret in the process list. Read it in the program."
+        elif name not in spec.env and not name.startswith("SPOTRUN_"):
+            yield f"`${{envvar:{name}}}` is read on the instance, so set {name} under `env`."
+    for item in line if isinstance(line, list) else []:
+        if (match := re.fullmatch(r"\$\{([A-Z_]+)\}", item)) and match[1] not in spec.parameters:
+            yield f"`{item}` stays text in a list. For a variable, write `${{envvar:{match[1]}}}`."
+    for name, each in spec.parameters.items():
+        if isinstance(each, Group) and command.is_for_hydra(line):
+            dotted = f"{name}.{next(iter(each.parameters))}"
+            yield f"`{name}` is one map, which Hydra cannot read. Use names such as `{dotted}`."
+
+
 def _repeats(values: list[object]) -> bool:
-    return len({json.dumps(value, sort_keys=True) for value in values}) < len(values)
+    return len(set(map(identity, values))) < len(values)

@@ -1,0 +1,53 @@
+"""What the trials so far say about their combinations."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from spotrun.agent.halving import badness
+from spotrun.ledger.records import TrialDefinition
+from spotrun.search.space import Params
+from spotrun.spec.distributions import identity
+from spotrun.spec.model import Spec
+
+
+@dataclass(frozen=True)
+class Outcome:
+    definition: TrialDefinition
+    state: Literal["pending", "running", "succeeded", "failed", "stopped"]
+    value: float | None = None  # the metric's last
+
+
+def combination_of(spec: Spec, params: Params) -> Params:
+    """What a trial has in common with its replicates."""
+    return {name: value for name, value in params.items() if name not in spec.repeat}
+
+
+def by_combination(spec: Spec, outcomes: Sequence[Outcome]) -> dict[str, list[Outcome]]:
+    groups: dict[str, list[Outcome]] = {}
+    for each in sorted(outcomes, key=lambda outcome: int(outcome.definition.id)):
+        groups.setdefault(identity(combination_of(spec, each.definition.params)), []).append(each)
+    return groups
+
+
+def mean_badness(spec: Spec, replicates: Sequence[Outcome]) -> float | None:
+    """Lower is better. Infinite once one has failed or given no number; else None until all end."""
+    goal = spec.metric.goal if spec.metric else "minimize"
+    ended = [
+        badness(None if each.state == "failed" else each.value, goal)
+        for each in replicates
+        if each.state not in ("pending", "running")
+    ]
+    if len(ended) < len(replicates) and math.inf not in ended:
+        return None
+    return math.fsum(each / len(ended) for each in ended)
+
+
+def has_reached_target(spec: Spec, outcomes: Sequence[Outcome]) -> bool:
+    """Whether some combination, with all its replicates ended, is as good as `metric.target`."""
+    if not spec.metric or spec.metric.target is None:
+        return False
+    target = badness(spec.metric.target, spec.metric.goal)
+    means = (mean_badness(spec, each) for each in by_combination(spec, outcomes).values())
+    return any(m is not None and (m <= target or math.isclose(m, target)) for m in means)

@@ -1,0 +1,68 @@
+"""A spec's combinations, as points with one value on each axis."""
+
+import math
+from collections.abc import Iterator, Sequence
+from random import Random
+from typing import Any
+
+from spotrun.spec.distributions import Axis, Choice, identity
+from spotrun.spec.model import Spec
+
+Params = dict[str, Any]
+
+_PATIENCE = 20  # of n equally likely combinations, 20n draws miss one with a chance of e^-20
+
+
+class Space:
+    def __init__(self, spec: Spec) -> None:
+        self._spec = spec
+        self._paths = list(spec.axes)
+        self.axes: list[Axis] = [Choice(spec.experiments or [{}]), *spec.axes.values()]
+
+    @property
+    def grid_sizes(self) -> list[int]:
+        return [axis.size or 0 for axis in self.axes]
+
+    @property
+    def size(self) -> int | None:
+        """How many combinations there are. None if any parameter is sampled from a range."""
+        is_listed = all(isinstance(axis, Choice) for axis in self.axes)
+        return math.prod(self.grid_sizes) if is_listed or self._spec.method == "grid" else None
+
+    def combination(self, point: Sequence[Any]) -> Params:
+        experiment, *values = point
+        params = dict(experiment)
+        for path, value in zip(self._paths, values, strict=True):
+            group = params
+            for name in path[:-1]:
+                group = group.setdefault(name, {})
+            group[path[-1]] = value
+        return params
+
+    def point(self, combination: Params) -> list[Any]:
+        point: list[Any] = [
+            {k: v for k, v in combination.items() if k not in self._spec.parameters}
+        ]
+        for path in self._paths:
+            point.append(combination)
+            for name in path:
+                point[-1] = point[-1][name]
+        return point
+
+    def samples(self) -> Iterator[Params]:
+        """Independent draws without end, the same for the same seed."""
+        random = Random(f"samples {self._spec.seed}")
+        while True:
+            yield self.combination([axis.sample(random) for axis in self.axes])
+
+    def new_samples(self, seen: set[str]) -> Iterator[Params]:
+        """The draws that are not in `seen`, to which the caller adds, until none is to be found."""
+        misses, size = 0, self.size
+        for combination in self.samples():
+            if len(seen) == size or misses > _PATIENCE * max(len(seen), 100):
+                return
+            if identity(combination) in seen:
+                misses += 1
+            else:
+                misses = 0
+                yield combination

@@ -1,0 +1,174 @@
+"""Which trials a sweep starts with, and which it adds as results come in."""
+
+import itertools
+import math
+from collections.abc import Iterable, Iterator, Sequence
+
+from spotrun import command
+from spotrun.errors import InputError
+from spotrun.ledger.records import TrialDefinition
+from spotrun.search import grid
+from spotrun.search.outcomes import (
+    Outcome,
+    by_combination,
+    combination_of,
+    has_reached_target,
+    mean_badness,
+)
+from spotrun.search.space import Params, Space
+from spotrun.spec.distributions import Choice, identity
+from spotrun.spec.load import SpecFile
+from spotrun.spec.model import DEFAULT_MAX_INSTANCES, Spec
+
+MAX_TRIALS = 100_000
+RANDOM_START = 10  # combinations that must end before there is enough to learn from
+
+
+def first_trials(source: SpecFile) -> list[TrialDefinition]:
+    """In the order of running: all the trials, or a first batch if the spec is open-ended."""
+    spec = source.spec
+    _check_size(source)
+    _check_command(source)
+    if spec.is_open_ended:
+        return next_trials(spec, [], max(RANDOM_START, _fleet_slots(spec)))
+    space, count = Space(spec), most_trials(spec) or 0
+    if spec.method == "random":
+        return _numbered(_replicated(spec, space.samples()), range(count), _id_width(count))
+    total = (space.size or 0) * spec.replicates
+    order: Iterable[int] = grid.spread_order(space.grid_sizes, spec.seed)
+    if count == total and (space.size or 0) <= DEFAULT_MAX_INSTANCES:
+        order = range(space.size or 0)  # too few for the order to tell anything
+    indices = list(itertools.islice(order, math.ceil(count / spec.replicates)))
+    # A whole grid's ids follow the written order, whatever the seed.
+    places = (at * spec.replicates + each for at in indices for each in range(spec.replicates))
+    combinations = (grid.combination_at(space, index) for index in indices)
+    return _numbered(
+        _replicated(spec, combinations),
+        places if count == total else range(count),
+        _id_width(count),
+    )
+
+
+def next_trials(spec: Spec, outcomes: Sequence[Outcome], count: int) -> list[TrialDefinition]:
+    """`count` more trials, rounded up to whole combinations, given every trial so far.
+
+    Fewer at `run_cap`, at `metric.target`, or when no untried combination is left.
+    """
+    known = len(outcomes)
+    wanted = math.ceil((known + count) / spec.replicates) * spec.replicates
+    numbers = range(known, min(wanted, _capped(spec, MAX_TRIALS)))
+    if count < 1 or not numbers or not spec.is_open_ended or has_reached_target(spec, outcomes):
+        return []
+    groups = by_combination(spec, outcomes)
+    params = itertools.chain(
+        _missing_replicates(spec, groups.values()), _replicated(spec, _untried(spec, groups))
+    )
+    width = min(
+        (len(each.definition.id) for each in outcomes), default=_id_width(spec.run_cap or 0)
+    )
+    return _numbered(params, numbers, width)
+
+
+def most_trials(spec: Spec) -> int | None:
+    """How many trials the sweep can come to. None if only its budget says."""
+    size = None if spec.method == "random" and spec.run_cap else Space(spec).size
+    if size:
+        return _capped(spec, size * spec.replicates)
+    return _capped(spec, spec.run_cap) if spec.run_cap else None
+
+
+def _capped(spec: Spec, count: int) -> int:
+    """In whole combinations, unless there is no room for one."""
+    count = min(count, spec.run_cap or count)
+    return count - count % spec.replicates or count
+
+
+def _untried(spec: Spec, groups: dict[str, list[Outcome]]) -> Iterator[Params]:
+    space, seen = Space(spec), set(groups)
+    samples, proposer = space.new_samples(seen), None
+    results = [
+        (combination_of(spec, each[0].definition.params), mean_badness(spec, each))
+        for each in groups.values()
+    ]
+    ended = [result for _, result in results if result is not None]
+    if spec.method == "bayes" and len(ended) >= RANDOM_START and min(ended) < math.inf:
+        from spotrun.search.bayes import Proposer  # Optuna takes a while to import
+
+        proposer = Proposer(space, results, spec.seed)
+    while len(seen) != space.size:
+        combination = proposer.ask(seen) if proposer else None
+        if combination is None:
+            if (combination := next(samples, None)) is None:
+                return
+            if proposer:
+                proposer.tell(combination, None)
+        seen.add(identity(combination))
+        yield combination
+
+
+def _replicated(spec: Spec, combinations: Iterable[Params]) -> Iterator[Params]:
+    for combination in combinations:
+        for values in itertools.product(*(each.values for each in spec.repeat.values())):
+            yield combination | dict(zip(spec.repeat, values, strict=True))
+
+
+def _missing_replicates(spec: Spec, groups: Iterable[list[Outcome]]) -> Iterator[Params]:
+    """Those that an earlier, smaller `run_cap` had no room for."""
+    for group in groups:
+        if len(group) < spec.replicates:
+            whole = _replicated(spec, [combination_of(spec, group[0].definition.params)])
+            yield from itertools.islice(whole, len(group), None)
+
+
+def _numbered(params: Iterable[Params], places: Iterable[int], width: int) -> list[TrialDefinition]:
+    pairs = zip(places, params, strict=False)
+    return [TrialDefinition(f"{place + 1:0{width}}", each) for place, each in pairs]
+
+
+def _id_width(count: int) -> int:
+    return max(4, len(str(count)))
+
+
+def _fleet_slots(spec: Spec) -> int:
+    """About as many as instances with one GPU each can hold."""
+    share = min(1, max(spec.trial.gpus or 0.5, 1 / 16))
+    return spec.fleet.max_instances * int(1 / share)
+
+
+def _check_size(source: SpecFile) -> None:
+    spec = source.spec
+    count = spec.replicates if spec.is_open_ended and not spec.run_cap else most_trials(spec) or 0
+    if count <= MAX_TRIALS:
+        return
+    shown = f"{count:,}" if count < 10**15 else f"over 10^{int(math.log10(count))}"
+    too_many = f"{shown} trials; the limit is {MAX_TRIALS:,}."
+    if spec.run_cap:
+        raise source.document.error(("run_cap",), f"allows {too_many} Lower it.")
+    key = "repeat" if spec.replicates > MAX_TRIALS else "parameters"
+    raise source.document.error((key,), f"make {too_many} List fewer, or set `run_cap`.")
+
+
+def _check_command(source: SpecFile) -> None:
+    """With each experiment and each listed value, as a later trial may get any of them."""
+    spec, space = source.spec, Space(source.spec)
+    line = spec.trial_command
+    named = {part for name in command.mentioned(line) for part in (name, name.partition(".")[0])}
+    usual = space.point(next(space.samples()))
+    repeated = {name: each.values[0] for name, each in spec.repeat.items()}
+
+    def check(params: Params, which: str = "") -> None:
+        try:
+            command.argv(line, repeated | params)
+        except InputError as error:
+            key = "program" if spec.command is None else "command"
+            raise source.document.error((key,), f"{which}{error}") from None
+
+    for number, experiment in enumerate(spec.experiments or [{}], start=1):
+        which = f"in experiment {number}, " if spec.experiments else ""
+        check(space.combination([experiment, *usual[1:]]), which)
+    for index, (path, axis) in enumerate(spec.axes.items(), start=1):
+        for value in axis.values if isinstance(axis, Choice) and path[0] in named else []:
+            check(space.combination([*usual[:index], value, *usual[index + 1 :]]))
+    for name in named & spec.repeat.keys():
+        for value in spec.repeat[name].values:
+            check(space.combination(usual) | {name: value})

@@ -1,0 +1,155 @@
+"""The kinds of value that a spec holds, and the base of its sections."""
+
+import re
+from contextlib import suppress
+from pathlib import PurePosixPath
+from typing import Annotated, Any, ClassVar, TypeVar
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    WithJsonSchema,
+    model_validator,
+)
+
+from spotrun.spec import units
+
+_T = TypeVar("_T")
+
+_SET_BY_THE_AGENT = re.compile(r"SPOTRUN_\w*|CUDA_VISIBLE_DEVICES|(PET_)?MASTER_PORT")
+
+
+class Mistake(ValueError):
+    """A validation error that lies at `below`, under the key being validated."""
+
+    def __init__(self, message: str, *below: str | int) -> None:
+        super().__init__(message)
+        self.below = below
+
+
+def _variable_name(name: str) -> str:
+    if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name):
+        raise Mistake("is not a variable name. Use letters, digits and `_`.")
+    if _SET_BY_THE_AGENT.fullmatch(name):
+        raise Mistake("is set by spotrun for each trial. Remove it.")
+    return name
+
+
+def _output_pattern(pattern: str) -> str:
+    path = PurePosixPath(pattern)
+    if not path.parts or path.is_absolute() or ".." in path.parts:
+        raise Mistake("must lie inside the trial's working folder, as in `out/*.pt`.")
+    if any("**" in part and part != "**" for part in path.parts):
+        raise Mistake("`**` must stand alone between slashes, as in `**/*.pt`.")
+    return pattern
+
+
+def shaped(pattern: str, expected: str) -> AfterValidator:
+    def check(text: str) -> str:
+        if not re.fullmatch(pattern, text, re.ASCII):
+            raise Mistake(f"must be {expected}.")
+        return text
+
+    return AfterValidator(check)
+
+
+def _tag_key(key: str) -> str:
+    if key.lower().startswith(("aws:", "spotrun:")):
+        raise Mistake("is reserved, as it starts with `aws:` or `spotrun:`. Rename it.")
+    if not 0 < len(key) <= 127:
+        raise Mistake("a tag's name has 1 to 127 characters. Rename it.")
+    return key
+
+
+def _tag_value(value: str) -> str:
+    if len(value) > 256:
+        raise Mistake("is longer than EC2's 256 characters. Shorten it.")
+    return value
+
+
+def _as_list(value: object) -> object:
+    return [value] if isinstance(value, str) else value
+
+
+def unquoted(value: object) -> object:
+    """The number in `"4"` or `"1e-5"`, as JSON and YAML 1.1 writers leave them."""
+    if isinstance(value, str) and re.fullmatch(r"[-+]?[\d.]+([eE][-+]?\d{1,2})?", value):
+        with suppress(ValueError):
+            return float(value) if re.search("[.eE]", value) else int(value)
+    return value
+
+
+def _whole(value: object) -> object:
+    number = unquoted(value)
+    return int(number) if isinstance(number, float) and number.is_integer() else number
+
+
+def _written_as(*json_types: str) -> WithJsonSchema:
+    return WithJsonSchema({"type": list(json_types)})
+
+
+_SCALARS = ["string", "number", "boolean"]
+
+Whole = Annotated[int, BeforeValidator(_whole), _written_as("integer", "string")]
+Count = Annotated[int, Field(ge=1), BeforeValidator(_whole), _written_as("integer", "string")]
+Number = Annotated[float, BeforeValidator(unquoted), _written_as("number", "string")]
+Seconds = Annotated[float, Field(gt=0), BeforeValidator(units.seconds), _written_as("string")]
+Gigabytes = Annotated[float, Field(gt=0), BeforeValidator(units.gigabytes), _written_as("string")]
+Dollars = Annotated[
+    float, Field(gt=0), BeforeValidator(units.dollars), _written_as("number", "string")
+]
+Text = Annotated[str, Field(min_length=1), _written_as(*_SCALARS)]
+OneOrMore = Annotated[
+    list[_T],
+    BeforeValidator(_as_list),
+    WithJsonSchema({"type": ["array", "string"], "items": {"type": "string"}}),
+]
+OutputPattern = Annotated[str, AfterValidator(_output_pattern)]
+VariableName = Annotated[str, AfterValidator(_variable_name)]
+VariableValue = Annotated[str, _written_as(*_SCALARS)]
+TagKey = Annotated[str, AfterValidator(_tag_key)]
+TagValue = Annotated[VariableValue, AfterValidator(_tag_value)]
+BucketName = Annotated[
+    str, shaped(r"[a-z0-9][a-z0-9.-]{1,61}[a-z0-9]", "a bucket's name alone, such as my-lab-runs")
+]
+SubnetId = Annotated[str, shaped(r"subnet-[0-9a-f]+", "a subnet's id, such as subnet-0abc1234")]
+ProfileName = Annotated[
+    str, shaped(r"[\w+=,.@-]{1,128}", "an instance profile's name, not its ARN")
+]
+JumpHost = Annotated[
+    str,
+    shaped(r"(\w[\w.-]*@)?\w[\w.-]*(:\d{1,5})?", "a Host of ~/.ssh/config, or user@host[:port]"),
+]
+
+
+def _as_it_may_be_written(schema: dict[str, Any], section: type["Section"]) -> None:
+    for key, described in schema["properties"].items():
+        if key not in schema.get("required", []) and "anyOf" not in described:
+            about = {k: described.pop(k) for k in ("description", "default") if k in described}
+            schema["properties"][key] = {"anyOf": [described, {"type": "null"}], **about}
+    schema["properties"] |= {key: {"description": "Ignored."} for key in section.service_keys}
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(
+        extra="forbid",
+        strict=True,
+        frozen=True,
+        use_attribute_docstrings=True,
+        json_schema_extra=_as_it_may_be_written,
+    )
+    service_keys: ClassVar[tuple[str, ...]] = ()  # they concern only the W&B service
+
+    @model_validator(mode="before")
+    @classmethod
+    def _empty_means_default(cls, written: Any) -> Any:
+        if not isinstance(written, dict):
+            return written
+        return {
+            key: value
+            for key, value in written.items()
+            if key not in cls.service_keys and (value is not None or key not in cls.model_fields)
+        }

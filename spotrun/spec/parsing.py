@@ -1,0 +1,218 @@
+"""Reads YAML 1.2 into plain data, within limits, and notes what could be read another way."""
+
+import math
+import re
+from collections.abc import Iterator
+from itertools import pairwise
+from typing import Any
+
+from ruamel.yaml import YAML
+from ruamel.yaml.error import MarkedYAMLError, YAMLError
+from ruamel.yaml.nodes import MappingNode, Node, ScalarNode, SequenceNode
+from ruamel.yaml.scanner import Scanner
+
+from spotrun.errors import InputError
+
+KeyPath = tuple[str | int, ...]
+
+MAX_VALUES = 200_000
+MAX_DEPTH = 30
+
+_TAG = "tag:yaml.org,2002:"
+_TEXT_KEYS: set[KeyPath] = {
+    ("name",), ("workdir",), ("setup",), ("command",), ("program",), ("deadline",),
+    ("metric", "name"), ("metric", "pattern"), ("profile",),
+    ("fleet", "bucket"), ("fleet", "instance_profile"), ("fleet", "jump_host"),
+}  # fmt: skip
+_PASSED_ON = (("parameters",), ("experiments",), ("repeat",))
+_YAML_1_1_BOOLEAN = re.compile(r"yes|no|on|off", re.IGNORECASE)
+
+
+def is_text(path: KeyPath) -> bool:
+    """Whether a scalar here keeps its spelling, so that `1.10` and `false` reach a program."""
+    sections = (("env",), ("command",), ("fleet", "tags"))
+    return path in _TEXT_KEYS or path[:-1] in sections or (path[:1] == ("data",) and len(path) > 1)
+
+
+class _TooDeep(Exception):
+    """Its argument is the line's index."""
+
+
+class _ShallowScanner(Scanner):
+    """The usual one takes seconds over a long run of opening brackets."""
+
+    def fetch_more_tokens(self) -> Any:
+        if self.flow_level + len(self.indents) > MAX_DEPTH + 1:
+            raise _TooDeep(self.reader.line)
+        return super().fetch_more_tokens()
+
+
+class Parser:
+    def __init__(self, source: str, places: dict[KeyPath, str] | None) -> None:
+        self._source = source
+        self._places = places  # None where the text has no lines worth naming
+        self._yaml = YAML(typ="safe", pure=True)
+        self._yaml.Scanner = _ShallowScanner
+        self._sizes: dict[int, int] = {}
+        self.remarks: dict[str, str] = {}  # the first of each kind
+
+    def parse(self, text: str, path: KeyPath) -> Any:
+        try:
+            node = self._yaml.compose(text)
+            if node is None:
+                return None
+            self._measure(node, depth=0)
+            return self._value(node, path)
+        except MarkedYAMLError as error:
+            raise self._syntax_error(error, text) from error
+        except YAMLError as error:
+            problem = str(error).splitlines()[0]
+            raise InputError(f"{self._source}: {problem}. Save it as plain text.") from error
+        except (_TooDeep, RecursionError) as error:
+            place = self._place(error.args[0]) if isinstance(error, _TooDeep) else self._source
+            raise InputError(f"{place}: nested past {MAX_DEPTH} levels. Flatten it.") from error
+
+    def _syntax_error(self, error: MarkedYAMLError, text: str) -> InputError:
+        mark = error.problem_mark or error.context_mark
+        line = "".join(text.splitlines()[mark.line : mark.line + 1])
+        if "\t" in line:
+            fix = "Use spaces, not tabs."
+        elif error.context_mark and error.context_mark.line != mark.line:
+            start = error.context_mark.line + 1
+            fix = f"Check the indentation, quotes and brackets from line {start}."
+        else:
+            fix = "Check the indentation, and quote text that holds `: `, `{` or `*`."
+        return InputError(f"{self._place(mark.line)}: not valid YAML: {error.problem}. {fix}")
+
+    def _place(self, line_index: int) -> str:
+        return self._source if self._places is None else f"{self._source}:{line_index + 1}"
+
+    def _error(self, node: Node, message: str) -> InputError:
+        return InputError(f"{self._place(node.start_mark.line)}: {message}")
+
+    def _too_much(self, node: Node) -> InputError:
+        limits = f"{MAX_VALUES:,} values or {MAX_DEPTH} levels"
+        return self._error(node, f"this expands past {limits}. Simplify it.")
+
+    def _measure(self, node: Node, depth: int) -> int:
+        """The values that a node holds with its aliases expanded, without expanding them."""
+        if depth > MAX_DEPTH:
+            raise self._too_much(node)
+        if isinstance(node, ScalarNode):
+            return 1 + len(node.value) // 100
+        if id(node) not in self._sizes:
+            is_a_map = isinstance(node, MappingNode)
+            inner = [value for _, value in node.value] if is_a_map else node.value
+            self._sizes[id(node)] = 1 + sum(self._measure(each, depth + 1) for each in inner)
+        if self._sizes[id(node)] > MAX_VALUES:
+            raise self._too_much(node)
+        return self._sizes[id(node)]
+
+    def _remark(self, kind: str, node: Node, message: str) -> None:
+        self.remarks.setdefault(kind, str(self._error(node, message)))
+
+    def _value(self, node: Node, path: KeyPath) -> Any:
+        if len(path) > MAX_DEPTH:
+            raise self._too_much(node)
+        if not str(node.tag).startswith(_TAG) or "python" in str(node.tag):
+            raise self._error(node, f"the tag `{node.tag}` is not supported. Quote the value.")
+        if isinstance(node, MappingNode):
+            return {
+                key.value: self._child(key, value, (*path, key.value))
+                for key, value in self._entries(node)
+            }
+        if isinstance(node, SequenceNode):
+            if path[:1] in _PASSED_ON and (pair := _split_number(node.value)):
+                self._remark("list", node, f"`{pair}` is two values. For one, write 0.5 or 1000.")
+            return [self._child(item, item, (*path, i)) for i, item in enumerate(node.value)]
+        return self._scalar(node, path)
+
+    def _child(self, written_at: Node, node: Node, path: KeyPath) -> Any:
+        if self._places is not None:
+            self._places[path] = self._place(written_at.start_mark.line)
+        return self._value(node, path)
+
+    def _entries(self, node: MappingNode) -> list[tuple[Node, Node]]:
+        entries: dict[str, tuple[Node, Node]] = {}
+        own: dict[str, Node] = {}
+        for (_, value), (key, rest) in pairwise(node.value):
+            if not rest.value and (pair := _around_a_comma(value, key)):
+                raise self._error(key, f"the comma splits `{pair}` in two. Write 0.5 or 1000.")
+        for key, value in node.value:
+            if not isinstance(key, ScalarNode):
+                raise self._error(key, "a key must be a plain name. Quote text that holds `{`.")
+            if key.tag == _TAG + "merge":
+                for merged in self._merged(value):
+                    entries.setdefault(merged[0].value, merged)
+                continue
+            if first := own.get(key.value):
+                raise self._error(
+                    key,
+                    f"duplicate key `{key.value}`, first set on line {first.start_mark.line + 1}. "
+                    "Keep one of them.",
+                )
+            own[key.value] = key
+            entries[key.value] = (key, value)
+        return list(entries.values())
+
+    def _merged(self, node: Node) -> Iterator[tuple[Node, Node]]:
+        for source in node.value if isinstance(node, SequenceNode) else [node]:
+            if not isinstance(source, MappingNode):
+                raise self._error(source, "`<<` takes mappings, as in `<<: *defaults`.")
+            yield from self._entries(source)
+
+    def _scalar(self, node: Node, path: KeyPath) -> Any:
+        kind = str(node.tag).removeprefix(_TAG)
+        if kind == "null":
+            return None
+        if "\0" in node.value:
+            raise self._error(node, "text cannot hold a NUL character. Remove it.")
+        if kind == "str" and _is_bare(node) and path[:1] in _PASSED_ON:
+            self._remark_on_text(node)
+        if kind not in ("int", "float", "bool") or is_text(path):
+            try:
+                # Joins the surrogate pairs that JSON writes for emoji.
+                return node.value.encode("utf-16", "surrogatepass").decode("utf-16")
+            except UnicodeError as error:
+                raise self._error(node, "this is not valid Unicode. Retype it.") from error
+        try:
+            value = self._yaml.constructor.construct_object(node)
+        except (ValueError, KeyError, IndexError) as error:
+            raise self._error(node, f"`{node.value}` is not a valid {kind}. Quote it.") from error
+        if isinstance(value, float) and not math.isfinite(value):
+            quote_it = f', or "{value}" in quotes' * (path[:1] in _PASSED_ON)
+            raise self._error(node, f"`{node.value}` is not finite. Give a number{quote_it}.")
+        return value
+
+    def _remark_on_text(self, node: Node) -> None:
+        start = f"`{node.value}` is passed on as text"
+        if _YAML_1_1_BOOLEAN.fullmatch(node.value):
+            self._remark(
+                "boolean", node, f"{start}. For a boolean, as in W&B, write true or false."
+            )
+        elif re.fullmatch(r"-?\d+,\d+", node.value):
+            self._remark("comma", node, f"{start}, as it has a comma. A number is 0.5 or 1000.")
+        elif re.fullmatch(r"\d+(:[0-5]\d)+", node.value):
+            self._remark("colon", node, f"{start}, as it has a colon. W&B reads it in base 60.")
+
+
+def _is_bare(node: Node) -> bool:
+    return isinstance(node, ScalarNode) and not node.style
+
+
+def _around_a_comma(left: Node, right: Node) -> str | None:
+    """The text of two bare neighbours such as `0,5`, with nothing but the comma between."""
+    if _is_bare(left) and _is_bare(right):
+        text = f"{left.value},{right.value}"
+        touch = right.start_mark.index == left.end_mark.index + 1
+        if touch and re.fullmatch(r"[-$]?\d+,\d\w*", text):
+            return text
+    return None
+
+
+def _split_number(items: list[Node]) -> str | None:
+    """`[0,5, 0,9]` and `[1,000]` are probably not four values and two, but `[1,2,3]` is three."""
+    pairs = [_around_a_comma(*each) for each in pairwise(items)]
+    if len(pairs) > 1 and all(pairs[::2]) and not any(pairs[1::2]) and len(pairs) % 2:
+        return pairs[0]
+    return next((pair for pair in pairs if pair and re.search(r",0\d", pair)), None)
