@@ -107,6 +107,11 @@ def test_a_random_trial_depends_only_on_the_seed_and_its_number(load):
     assert first + next_trials(endless.spec, waiting, 30 - len(first)) == thirty
 
 
+def test_samples_do_not_depend_on_the_order_of_keys(load):
+    text = "method: random\nparameters:\n  %s: {min: 1, max: 99}\n  %s: {min: 1, max: 99}"
+    assert first_trials(load(text % ("x", "y"))) == first_trials(load(text % ("y", "x")))
+
+
 def test_a_grid_keeps_its_ids_and_spreads_its_order(load):
     text = "parameters: {a: [0, 1, 2, 3], b: [0, 1, 2, 3], x: {min: 0, max: 15}}"
     written = list(itertools.product(range(4), range(4), range(16)))

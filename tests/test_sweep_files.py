@@ -151,6 +151,7 @@ def test_set_reaches_a_bound_and_a_nested_parameter(tmp_path):
         ("data: {a: {from: a, at: x}, b: {from: b, at: x/b}}", "overlaps"),
         ("data: {a: {form: a}}", "is missing"),
         ("data: {../a: a}", "plain folder name"),
+        ("metric: {name: m}\xa0x", "no-break space"),
         ("budget: 0,5", "comma"),
         ("trial: {gpus: 0,5}", "comma"),
         ("trial: {gpus: '0,5'}", "comma"),

@@ -52,8 +52,11 @@ class Space:
     def samples(self) -> Iterator[Params]:
         """Independent draws without end, the same for the same seed."""
         random = Random(f"samples {self._spec.seed}")
+        # By name, as tools that rewrite a file often sort its keys.
+        order = sorted(range(len(self.axes)), key=[(), *self._paths].__getitem__)
         while True:
-            yield self.combination([axis.sample(random) for axis in self.axes])
+            drawn = {index: self.axes[index].sample(random) for index in order}
+            yield self.combination([drawn[index] for index in range(len(order))])
 
     def new_samples(self, seen: set[str]) -> Iterator[Params]:
         """The draws that are not in `seen`, to which the caller adds, until none is to be found."""

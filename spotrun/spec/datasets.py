@@ -56,7 +56,7 @@ Datasets = Annotated[
         {
             "type": "object",
             "additionalProperties": Dataset.model_json_schema()
-            | {"type": ["object", "string", "number"]},
+            | {"type": ["object", "string", "number", "boolean"]},
         }
     ),
 ]

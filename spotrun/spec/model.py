@@ -155,7 +155,7 @@ class Spec(Section):
     setup: Text | None = None
     """Shell lines that run once on each instance, before its trials."""
     command: Annotated[
-        str | list[str] | None, WithJsonSchema({"type": ["string", "array", "boolean"]})
+        str | list[str] | None, WithJsonSchema({"type": ["string", "array", "boolean", "number"]})
     ] = None
     """A shell line or an argv list. ${name} is a parameter's value; ${args} is all of them."""
     program: Text | None = None

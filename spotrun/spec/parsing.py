@@ -77,6 +77,11 @@ class Parser:
         line = "".join(text.splitlines()[mark.line : mark.line + 1])
         if "\t" in line:
             fix = "Use spaces, not tabs."
+        elif "\xa0" in text:
+            pasted = text.count("\n", 0, text.index("\xa0")) + 1
+            fix = f"Line {pasted} has a no-break space, as pasted text does. Retype its spaces."
+        elif line.startswith("```"):
+            fix = "Remove the Markdown fence."
         elif error.context_mark and error.context_mark.line != mark.line:
             start = error.context_mark.line + 1
             fix = f"Check the indentation, quotes and brackets from line {start}."
