@@ -1,0 +1,70 @@
+"""Finds a GPU by its name, as a shop, a person or nvidia-smi would write it."""
+
+import difflib
+import re
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from spotrun.cost.gpus import GPUS, Gpu
+
+_MEMORY = re.compile(r"(?<![\w.])(\d+(?:\.\d+)?) ?g(?:i?b)?\b")
+_FORM = re.compile(r"sxm\d?|hbm3e?|pci ?e")
+_FILLER = re.compile(r"nvidia|geforce|tesla|blackwell|generation|founders|edition|gpu|[^a-z0-9]")
+_ALIASES = {"8000": "quadro8000", "pro6000": "pro6000workstation", "quadroa6000": "a6000"}
+
+
+class _Name(NamedTuple):
+    full: str
+    model: str  # without RTX or GTX
+    memory_gb: float | None
+    form: str | None
+
+
+def find_gpu(written: str, among: Iterable[Gpu] = GPUS.values()) -> Gpu:
+    """Raises ValueError, with what may have been meant."""
+    wanted, known = _parse(written), {gpu: _parse(gpu.name) for gpu in among}
+    model = _ALIASES.get(wanted.model, wanted.model)
+    alike = [gpu for gpu, name in known.items() if name.full == wanted.full] or [
+        gpu for gpu, name in known.items() if name.model == model
+    ]
+    found = [
+        gpu
+        for gpu in alike
+        if wanted.memory_gb in (None, gpu.memory_gb)
+        and (not wanted.form or known[gpu].form in (None, wanted.form))
+    ]
+    if len({gpu.memory_gb for gpu in found}) == 1:
+        # Of two forms, the card is the one that goes into an ordinary machine.
+        return next((gpu for gpu in found if known[gpu].form == "pcie"), found[0])
+    if found:
+        raise ValueError(f"`{written}` could be {_either(each.name for each in found)}. Say which.")
+    if alike:
+        sold = _either(dict.fromkeys(_with_memory(each) for each in alike))
+        raise ValueError(f"`{written}` is not in the table. Did you mean {sold}?")
+    near = [gpu for gpu, name in known.items() if len(model) > 2 and model in name.model]
+    by_name = {key: gpu for gpu, name in known.items() for key in (name.full, name.model)}
+    near = near or [by_name[key] for key in difflib.get_close_matches(wanted.full, by_name)]
+    names = list(dict.fromkeys(each.name for each in near))[:5]
+    hint = f"Did you mean {_either(names)}?" if names else "See `spotrun hardware --all`."
+    raise ValueError(f"`{written}` is not in the table. {hint}")
+
+
+def _parse(written: str) -> _Name:
+    text = re.sub(r"[-_\s]+", " ", written.lower())
+    memory, form = _MEMORY.search(text), _FORM.search(text)
+    full = _FILLER.sub("", _FORM.sub("", _MEMORY.sub("", text)))
+    return _Name(
+        full,
+        re.sub(r"[gr]tx", "", full),
+        float(memory[1]) if memory else None,
+        ("pcie" if form[0].startswith("pci") else "sxm") if form else None,
+    )
+
+
+def _with_memory(gpu: Gpu) -> str:
+    return gpu.name if "GB" in gpu.name else f"{gpu.name} {gpu.memory_gb:g}GB"
+
+
+def _either(names: Iterable[str]) -> str:
+    *others, last = (f"`{name}`" for name in names)
+    return f"{', '.join(others)} or {last}" if others else last
