@@ -46,3 +46,5 @@ def test_an_installed_copy_runs_a_sweep(tmp_path, own_sandbox, source):
     run(spotrun, "init", cwd=folder)
     sweep = json.loads(run(spotrun, "submit", "sweep.yaml", "--sandbox", "--json", cwd=folder))
     assert [trial["metrics"]["val_acc"] for trial in sweep["trials"]] == [0.001, 0.003, 0.01]
+    options = ["--gpu-hours", "100", "--machine", "digits-devbox", "--json"]
+    assert json.loads(run(spotrun, "compare", *options, cwd=folder))["price_usd"] == 15_000

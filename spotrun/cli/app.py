@@ -10,7 +10,7 @@ from typing import Annotated
 import typer
 
 import spotrun
-from spotrun.cli import account, market, output, sandbox
+from spotrun.cli import account, buying, market, output, sandbox
 from spotrun.cli.options import (
     Csv,
     Detach,
@@ -273,6 +273,8 @@ app.command()(on_an_account(account.doctor))
 app.command()(account.policy)
 app.command()(on_an_account(market.prices))
 app.command()(market.simulate)
+app.command()(on_an_account(buying.compare))
+app.command()(buying.hardware)
 
 
 @app.command()

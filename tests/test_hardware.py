@@ -1,0 +1,126 @@
+"""The table of GPUs, and choosing from it."""
+
+import math
+import subprocess
+import sys
+
+import pytest
+from helpers import ROOT, cli, cli_json
+
+import spotrun
+from spotrun.aws import catalog
+from spotrun.cost.gpu_names import find_gpu
+from spotrun.cost.gpus import GPUS, gpu_of, likely_speeds
+
+
+@pytest.mark.parametrize(
+    ("name", "spellings"),
+    {
+        "RTX 4090": ["rtx4090", "4090", "NVIDIA GeForce RTX 4090", "rtx-4090 24GB"],
+        "RTX 4070 Ti": ["4070ti", "RTX4070 TI"],
+        "GTX Titan X": ["titan x", "TitanX", "GeForce GTX TITAN X"],
+        "A100 80GB PCIe": ["NVIDIA A100 80GB", "a100-80gb", "A100 80 GB PCI-E"],
+        "A100 40GB SXM4": ["NVIDIA A100-SXM4-40GB", "a100 40g sxm"],
+        "V100 16GB SXM2": ["Tesla V100-SXM2-16GB"],
+        "H100 SXM": ["NVIDIA H100 80GB HBM3"],
+        "RTX A6000": ["a6000"],
+        "RTX 6000 Ada": ["NVIDIA RTX 6000 Ada Generation"],
+        "RTX PRO 6000 Workstation": ["NVIDIA RTX PRO 6000 Blackwell Workstation Edition"],
+        "T4": ["Tesla T4"],
+    }.items(),
+)
+def test_usual_spellings(name, spellings):
+    assert {find_gpu(each).name for each in spellings} == {name}
+
+
+def test_every_gpu_answers_to_its_own_name():
+    assert [find_gpu(name).name for name in GPUS] == list(GPUS)
+
+
+@pytest.mark.parametrize(
+    ("written", "offered"),
+    [
+        ("A100", "A100 40GB SXM4.*A100 80GB PCIe"),
+        ("titan", "GTX Titan.*Titan RTX"),
+        ("RTX 6000", "Quadro RTX 6000.*RTX 6000 Ada"),
+        ("4070", "RTX 4070 Ti"),
+        ("RTX 3080 12GB", "RTX 3080 10GB"),
+        ("rtx 4009", "RTX 4090"),
+        ("", "hardware --all"),
+    ],
+)
+def test_a_doubtful_name_is_never_guessed(written, offered):
+    with pytest.raises(ValueError, match=offered):
+        find_gpu(written)
+
+
+def test_the_scheduler_shares_the_table():
+    for kind in catalog.instance_types().values():
+        assert not kind.gpus or gpu_of(kind).memory_gb == kind.gpu_memory_gb
+    a100 = (1 + math.sqrt(1555 * 312 / (320 * 64.8))) / 2
+    assert likely_speeds(["T4", "T4G", "A100"]) == pytest.approx({"T4": 1, "T4G": 1, "A100": a100})
+
+
+def test_gpus_are_ranked_under_a_budget_with_what_their_machine_needs():
+    found = cli_json("hardware", "--budget", "$4,000", "--memory", "24", "--count", 2)
+    assert [each["gpu"] for each in found["buy"]] == ["RTX 5090", "RTX 4090", "RTX 3090"]
+    pair = found["buy"][1]
+    assert pair["price_usd"] == 2 * 1599
+    assert (pair["power_supply_watts"], pair["power_supply_high_watts"]) == (1150, 1350)
+    assert (pair["ram_gb"], pair["cpu_threads"]) == (48, 4)
+    values = [each["speed_per_usd_h"] for each in found["rent"]]
+    assert values and values == sorted(values, reverse=True)
+    for each in found["rent"]:
+        assert each["memory_gb"] >= 24 and each["gpus"] >= 2
+        assert each["budget_hours"] * each["spot_usd_h"] == pytest.approx(4000)
+
+
+def test_an_unknown_price_ranks_last_and_is_not_zero():
+    buy = spotrun.hardware(everything=True).buy
+    unknown = [each.price_usd is None for each in buy]
+    assert len(buy) == len(GPUS) and any(unknown) and unknown == sorted(unknown)
+    assert all(each.price_usd for each in spotrun.hardware().buy)
+
+
+def test_the_network_of_dettmers_guide_needs_0_6_gib():
+    shown = cli("hardware", "--layers", "9000x4000x4000x32", "--batch", 128, "--budget", 5).stdout
+    assert "about 0.61 GiB" in shown and "None fits" in shown
+    found = spotrun.hardware(layers=[9000, 4000, 4000, 32], batch=128)
+    assert found.network_memory_gb == 12 * (52_128_000 + 128 * 17_032) / 2**30
+
+
+def test_a_large_network_rules_out_small_cards():
+    found = spotrun.hardware(layers="50000x50000")
+    assert min(each.memory_gb for each in [*found.buy, *found.rent]) == 32
+
+
+@pytest.mark.parametrize(
+    "wrong",
+    [
+        {"budget": 0},
+        {"budget": math.nan},
+        {"memory": "-1"},
+        {"memory": 0},
+        {"count": 0},
+        {"layers": "9000"},
+        {"layers": "10x0x3"},
+        {"batch": 8},
+        {"batch": 0, "layers": "2x2"},
+        {"region": "us-east"},
+    ],
+    ids=str,
+)
+def test_bad_input_names_its_option(wrong):
+    with pytest.raises(spotrun.InputError, match=f"^--{next(iter(wrong))}"):
+        spotrun.hardware(**wrong)
+
+
+def test_the_benchmark_measures_a_known_error(tmp_path):
+    # Specifications make the A100 4.84 times a T4: right for one model, and twice too much for one.
+    rows = [("T4", "a", 100), ("T4", "b", 200), ("A100 40GB", "a", 484), ("A100 40GB", "b", 484)]
+    lines = [f"1,{gpu},fp16,{model},{rate}" for gpu, model, rate in rows]
+    file = tmp_path / "throughput.csv"
+    file.write_text("\n".join(["suite,gpu,precision,model,throughput_per_s", *lines]))
+    argv = [sys.executable, ROOT / "benchmarks/speed_error.py", file]
+    printed = subprocess.check_output(argv, text=True)
+    assert "| 1 | FP16 | 1 | 41% / 41% | 50% / 100% | 50% |" in printed
