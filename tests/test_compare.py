@@ -130,6 +130,11 @@ def test_hours_alone_and_hardware_use_no_network(monkeypatch):
     assert spotrun.hardware().region == "eu-west-1"
 
 
+def test_with_no_account_the_error_offers_gpu_hours():
+    with pytest.raises(spotrun.CloudError, match="--gpu-hours N` needs no sweep or account"):
+        spotrun.compare()
+
+
 def test_speed_is_a_range_unless_it_is_measured():
     guessed = spotrun.compare(gpu_hours=120, gpu="4090", rent="g4dn.xlarge")
     assert (guessed.speed.low, guessed.speed.high) == approx((4.005 / 1.5, 4.005 * 1.5), rel=1e-3)
@@ -261,4 +266,5 @@ def test_a_sandbox_sweep_is_labelled_simulated(tmp_path, sandbox):
     assert found["simulated"] and found["verdict"].endswith("(simulated).")
     assert (found["machine"], found["trial_count"]) == ("2 x RTX 3090", 2)
     assert found["spot"]["cost_per_trial_usd"]["likely"] == approx(sweep.cost_usd / 2)
+    assert found["verdict"].startswith("Do not buy on this alone")
     assert any("of the billed time" in each for each in found["warnings"])

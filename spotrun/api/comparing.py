@@ -10,7 +10,7 @@ from spotrun.api.reading import open_ledger, read_sweep
 from spotrun.aws.cloud import Cloud
 from spotrun.aws.meanings import as_cloud_errors
 from spotrun.cost.gpus import gpu_of
-from spotrun.errors import InputError
+from spotrun.errors import InputError, SpotrunError
 from spotrun.report.comparison import Comparison
 from spotrun.report.sweep import Sweep
 from spotrun.spec import units
@@ -52,8 +52,11 @@ def compare(
     for name, value in [("rent", rent), ("region", region), ("duration", duration)]:
         if value is not None:
             raise InputError(f"--{name} is for --gpu-hours with no sweep. A sweep has its own.")
-    cloud = Cloud()
-    ledger = open_ledger(cloud, sweep)
+    try:
+        with as_cloud_errors():
+            ledger = open_ledger(cloud := Cloud(), sweep)
+    except SpotrunError as error:
+        raise type(error)(f"{error}\n`compare --gpu-hours N` needs no sweep or account.") from error
     found = read_sweep(cloud, ledger)
     return compare_sweep(found, ledger.settings.spec, gpu_hours=hours, memory=memory, **machine)
 

@@ -11,6 +11,8 @@ from spotrun.report.comparison import Comparison, spread
 from spotrun.report.ranges import between, dollars, number, percent
 from spotrun.report.wording import money
 
+_MOSTLY_OVERHEAD = 0.5
+
 
 @dataclass(frozen=True)
 class Story:
@@ -101,6 +103,11 @@ class Story:
     def _doubts(self) -> Iterator[str]:
         capacity, gpus = self.figures.capacity_gpu_hours, self.bought.machine.gpus
         assert capacity
+        if self.work.busy_share < _MOSTLY_OVERHEAD:
+            yield (
+                f"The GPUs held trials for only {percent(self.work.busy_share)} of the billed "
+                "time. Longer sweeps rent for less an hour, so try --gpu-hours with no sweep."
+            )
         if (price := self.bought.spec.price) and price <= gpus * (self.bought.gpu.price_usd or 0):
             yield (
                 f"{dollars(price)} is taken as the whole machine's price, yet its cards alone cost "
@@ -134,6 +141,11 @@ class Story:
             if is_stated
             else f"when busy {percent(self.utilization)} of the time"
         )
+        if payback.low < math.inf and self.work.busy_share < _MOSTLY_OVERHEAD:
+            return (
+                f"Do not buy on this alone: {machine} beats spot from {needs} GPU-hours a month, "
+                "but most of this sweep's rent went on start-up and idle time"
+            )
         if payback.high < math.inf:
             ifs = [f"you have over {number(even.high)} GPU-hours a month"] * (not is_stated)
             ifs += ["your trials fit"] * (self.figures.fits is None)

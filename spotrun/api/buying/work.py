@@ -19,8 +19,6 @@ from spotrun.report.wording import counted, duration, money
 from spotrun.scheduler.supply import DEFAULT_DISK_GB
 from spotrun.spec.model import TrialNeeds
 
-_MOSTLY_OVERHEAD = 0.5
-
 
 @dataclass(frozen=True, kw_only=True)
 class Work:
@@ -35,6 +33,7 @@ class Work:
     trial_gpus: float = 1
     memory_gb: float | None = None  # that a trial needs on each GPU
     fills_a_gpu: bool = True
+    busy_share: float = 1  # of the GPU time that was billed
     trial_hours: list[float]  # of a sweep's trials; of a month's, just one
     assumptions: list[str]
     warnings: list[str] = field(default_factory=list)
@@ -63,7 +62,7 @@ def monthly_work(
 ) -> Work:
     kind, gpu, trial_hours = offer.type, gpu_of(offer.type), min(gpu_hours, trial_s / 3600)
     extras = extras_usd_h(offer.region, DEFAULT_DISK_GB, public_address=True)
-    at_once = max(gpus, math.ceil(gpu_hours / HOURS_A_MONTH))
+    at_once = max(gpus, kind.gpus, math.ceil(gpu_hours / HOURS_A_MONTH))
     all_busy = f", with all {kind.gpus} of its GPUs kept busy" * (kind.gpus > 1)
     return Work(
         gpu=gpu,
@@ -108,6 +107,7 @@ def sweep_work(sweep: Sweep, needs: TrialNeeds, memory_gb: float | None) -> Work
         for run in runs[each.id]:
             trial_hours[run.trial] += (run.end - run.start) / 3600 * speed
     mean_s = 3600 * sum(trial_hours.values()) / len(trial_hours)
+    billed_hours = sum(_kind(each).gpus * _billed_hours(each, now) for each in sweep.instances)
     return Work(
         gpu=main,
         gpu_hours=sum(hours * speeds[gpu] for gpu, hours in by_gpu.items()),
@@ -118,9 +118,10 @@ def sweep_work(sweep: Sweep, needs: TrialNeeds, memory_gb: float | None) -> Work
         trial_gpus=trial_gpus,
         memory_gb=memory_gb or needs.gpu_memory,
         fills_a_gpu=needs.gpus >= 1 and mean_s >= FILLS_A_GPU_S,
+        busy_share=sum(by_gpu.values()) / billed_hours if main else 1,
         trial_hours=list(trial_hours.values()),
         assumptions=list(_assumptions(sweep, needs, main, speeds)),
-        warnings=list(_warnings(sweep, sum(by_gpu.values()), len(trial_hours), now)),
+        warnings=list(_warnings(sweep, len(trial_hours))),
     )
 
 
@@ -193,7 +194,7 @@ def _assumptions(
             yield f"An hour of the {gpu.name} counts as {speed:.2f} of those, going by {source}."
 
 
-def _warnings(sweep: Sweep, busy_hours: float, ran: int, now: float) -> Iterator[str]:
+def _warnings(sweep: Sweep, ran: int) -> Iterator[str]:
     if sweep.state != "finished":
         total = counted(len(sweep.trials), "trial")
         yield f"The sweep is {sweep.state}, so this covers what {ran:,} of its {total} ran so far."
@@ -201,12 +202,6 @@ def _warnings(sweep: Sweep, busy_hours: float, ran: int, now: float) -> Iterator
         yield "Nobody saw one of its instances end, so the cost of renting is an upper bound."
     if any(each.free for each in sweep.instances):
         yield "EC2 waived the price of an instance. Another sweep may pay more for spot."
-    billed = sum(_kind(each).gpus * _billed_hours(each, now) for each in sweep.instances)
-    if 0 < busy_hours < _MOSTLY_OVERHEAD * billed:
-        yield (
-            f"The GPUs held trials for only {busy_hours / billed:.0%} of the billed time. Longer "
-            "sweeps rent for less an hour, so try --gpu-hours with no sweep too."
-        )
 
 
 def _ended_at(instance: Instance, now: float) -> float:
