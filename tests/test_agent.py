@@ -164,13 +164,13 @@ def test_the_agent_hands_its_trial_back_before_its_stop_time(tmp_path, cargo, sa
 
 
 def test_a_rebalance_recommendation_only_makes_trials_sync(tmp_path, cargo, sandbox, monkeypatch):
-    ledger, _ = new_sweep(cargo, Job("true"))
+    ledger, assignment = new_sweep(cargo, Job("true"))
     metadata, attempt = MetadataService(access_key=None), Mock()
     monkeypatch.setenv("AWS_EC2_METADATA_SERVICE_ENDPOINT", metadata.url)
     with monkeypatch.context() as patch:
         patch.delenv("AWS_EC2_METADATA_DISABLED")
         shutdown = Shutdown(time.time() + 3600, grace_s=30)
-        pulse = Pulse(tmp_path, ledger, "one", shutdown, lambda: [attempt])
+        pulse = Pulse(tmp_path, ledger, assignment, shutdown, lambda: [attempt])
     pulse._heed_notices()
     assert not attempt.sync_now.called
     metadata.recommend_rebalance()

@@ -5,6 +5,8 @@ from accounts import RUN
 from helpers import all_terminated, ends, log_of, make_launch, project
 
 import spotrun
+from spotrun.api.reading import open_ledger
+from spotrun.aws.cloud import Cloud
 from spotrun.ledger.history import History
 from spotrun.ledger.records import Claim, End, Job, TrialDefinition
 from spotrun.sandbox import control
@@ -45,12 +47,13 @@ def test_a_sweep_survives_its_region_running_dry(tmp_path, inject):
 
 def test_a_deadline_is_met_on_on_demand_when_there_is_no_spot(tmp_path, inject):
     inject(NO_SPOT)
-    text = "command: echo\nparameters: {n: [1, 2, 3]}\ntrial: {duration: 5s}\ndeadline: 15m"
+    # So near that it can wait for spot for only a few seconds.
+    text = "command: echo\nparameters: {n: [1, 2, 3]}\ntrial: {duration: 5s}\ndeadline: 705s"
     said, fleet = [], "fleet={max_instances: 1, instance_types: g4dn.xlarge}"
     sweep = spotrun.submit(project(tmp_path, text), overrides=[fleet], on_message=said.append)
     assert (sweep.succeeded, [each.market for each in sweep.instances]) == (True, ["on-demand"])
     assert sweep.instances[0].ended_at < sweep.deadline
-    assert sweep.deadline.timestamp() - sweep.created_at.timestamp() == pytest.approx(900, abs=1)
+    assert sweep.deadline.timestamp() - sweep.created_at.timestamp() == pytest.approx(705, abs=1)
     assert "to keep the deadline" in said[-1]
     assert sweep.cost_usd == pytest.approx(sweep.on_demand_cost_usd)
     assert spotrun.resume().deadline == sweep.deadline
@@ -82,7 +85,12 @@ def test_a_sweep_keeps_within_its_allowance_of_s3_requests(tmp_path, sandbox):
     minutes = (
         sum((each.ended_at - each.launched_at).total_seconds() for each in sweep.instances) / 60
     )
-    assert 3 * 16 < control.dear_requests() - before <= 8 * 16 + 6 * minutes
+    made = control.dear_requests() - before
+    assert 3 * 16 < made <= 8 * 16 + 6 * minutes
+    # The bill misses only the creation of the bucket and the scheduler's last two requests.
+    usage = open_ledger(Cloud(), sweep.id)
+    usage.read_journals()
+    assert made - 10 <= sum(each.writes for each in usage.history.usage.values()) <= made
 
 
 def test_only_saved_work_counts_towards_a_trials_length():

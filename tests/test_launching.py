@@ -82,7 +82,9 @@ def test_an_account_problem_stops_at_once_with_its_fix(tmp_path, launches, statu
     with pytest.raises(spotrun.CloudError, match=advice):
         spotrun.submit(project(tmp_path, "command: echo"))
     assert len(calls) == 1
-    assert (spotrun.status().state, spotrun.status().cost_usd) == ("failed", 0)
+    sweep = spotrun.status()
+    assert (sweep.state, sweep.instances) == ("failed", [])
+    assert sweep.cost_usd == pytest.approx(sweep.bill.requests_usd, abs=1e-9)
 
 
 def test_an_agent_that_keeps_dying_ends_the_sweep(tmp_path, launches):

@@ -90,7 +90,9 @@ def test_every_trial_succeeds_once_and_the_costs_add_up(sweep):
     assert [[a["end"] for a in t["attempts"]] for t in sweep["trials"]] == [["succeeded"]] * 6
     assert [t["metrics"]["score"] for t in sweep["trials"]] == [None, 2, 3, 4, 5, 6]
     assert sum(t["cost_usd"] for t in sweep["trials"]) == pytest.approx(sweep["cost_usd"])
-    assert sum(i["cost_usd"] for i in sweep["instances"]) == pytest.approx(sweep["cost_usd"])
+    s3_usd = sum(sweep["bill"][item] for item in ("requests_usd", "storage_usd", "transfer_usd"))
+    machines_usd = sum(i["cost_usd"] for i in sweep["instances"])
+    assert machines_usd + s3_usd == pytest.approx(sweep["cost_usd"])
     assert 0 < sweep["cost_usd"] < sweep["on_demand_cost_usd"]
     for instance in sweep["instances"]:
         start, end = (datetime.fromisoformat(instance[at]) for at in ("launched_at", "ended_at"))
@@ -171,7 +173,17 @@ def test_cost_lists_each_trial_beside_on_demand(sweep):
     rows = list(csv.DictReader(cli("cost", sweep["id"], "--csv").stdout.splitlines()))
     for column in ("cost_usd", "on_demand_cost_usd"):
         assert sum(float(row[column]) for row in rows) == pytest.approx(sweep[column])
-    assert "spot saved" in cli("cost", sweep["id"]).stdout
+    shown = cli("cost", sweep["id"]).stdout
+    assert "spot saved" in shown and "S3 requests $0.0" in shown and "a month on top" in shown
+
+
+def test_cost_adds_up_by_a_parameter_whose_values_stay_text(sweep):
+    [row] = csv.DictReader(cli("cost", sweep["id"], "--by", "text", "--csv").stdout.splitlines())
+    assert (row["text"], row["trials"]) == ("'=1+1 [red] $(exit 1) \x1b[2J", "6")
+    assert float(row["cost_usd"]) == pytest.approx(sweep["cost_usd"])
+    assert len(cli_json("cost", sweep["id"], "--by", "text,n")["groups"]) == 6
+    assert r"=1+1 [red] $(exit 1) \x1b[2J" in cli("cost", sweep["id"], "--by", "text").stdout
+    assert "Did you mean `text`" in cli("cost", sweep["id"], "--by", "txt", status=2).stderr
 
 
 def test_logs(sweep):

@@ -1,6 +1,7 @@
 """What the scheduler tells an agent, and where an instance keeps it."""
 
 import json
+import math
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -35,6 +36,8 @@ class Assignment:
     lanes: int
     stop_at: float
     replaces: str | None = None  # the rental to release, once this one is ready
+    usd_h: float = math.inf  # what its time costs the budget
+    transfer_usd_gb: float = 0
 
     @property
     def gpus(self) -> int:

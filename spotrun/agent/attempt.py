@@ -96,6 +96,10 @@ class Attempt:
     def saved_at(self) -> float | None:
         return self._checkpoints.saved_at
 
+    @property
+    def saved_bytes(self) -> int:
+        return self._checkpoints.newest_bytes
+
     def sync_now(self) -> None:
         self._logs_due.hurry()
         self._checkpoint_due.hurry()
@@ -164,6 +168,8 @@ class Attempt:
             self.metrics,
             self._checkpoints.restored if self._reason == "unresumable" else None,
             self.saved_at,
+            sum(file.stat().st_size for file in [self._space.log, *uploaded] if file.exists()),
+            self._checkpoints.stored_bytes,
         )
 
     def discard(self) -> None:

@@ -33,6 +33,7 @@ class Checkpoints:
         self._good: list[str] = []  # those to resume from, oldest first
         self._saved: dict[str, tuple[str, _Signature]] = {}  # by name: its key, and its state then
         self._leftovers: set[str] = set()  # earlier attempts' files, perhaps of no checkpoint
+        self._sizes: dict[str, int] = {}  # of the files in S3, by key
         self._restless_looks = 0
         self._being_saved: dict[str, _Signature] = {}
         self._outdated = False
@@ -44,14 +45,23 @@ class Checkpoints:
         """Whether the attempt got no further than what it restored, and an older one exists."""
         return len(self._good) > 1 and self._good[-1] == self.restored and not self._has_changed()
 
+    @property
+    def newest_bytes(self) -> int:
+        return sum(size for _, (_, size) in list(self._saved.values()))
+
+    @property
+    def stored_bytes(self) -> int:
+        own = {key for good in self._good for key in self._own_keys(self._known[good])}
+        return sum(self._sizes[key] for key in own)
+
     def restore(self, bad: set[str]) -> Metrics:
         """Restores the newest checkpoint that is not `bad`, and returns its printed metric."""
         if self._claim.attempt == 1:
             return {}
         store, trial = self._store, self._claim.trial
         self._known = published_checkpoints(store, trial)
-        stored = {entry.key for entry in store.entries(keys.checkpoint_files(trial))}
-        self._leftovers = stored
+        self._sizes = {each.key: each.size for each in store.entries(keys.checkpoint_files(trial))}
+        self._leftovers = stored = set(self._sizes)
         self._good = [
             key
             for key, each in self._known.items()
@@ -189,6 +199,7 @@ class Checkpoints:
             else:
                 key = keys.checkpoint_file(trial, attempt, self._serial, name)
                 self._leftovers.add(key)
+                self._sizes[key] = seen[1]
                 self._store.upload(key, file)
             saved[name] = (key, seen)
         checkpoint = Checkpoint(

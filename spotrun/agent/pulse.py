@@ -7,7 +7,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
-from spotrun.agent.assignment import ALIVE_FILE, LOG_FILE, RECLAIMED_FILE, STOP_AT_FILE
+from spotrun.agent.assignment import ALIVE_FILE, LOG_FILE, RECLAIMED_FILE, STOP_AT_FILE, Assignment
 from spotrun.agent.attempt import Attempt
 from spotrun.agent.notices import Notices
 from spotrun.agent.shutdown import Shutdown
@@ -16,6 +16,7 @@ from spotrun.ledger.files import LogWriter
 from spotrun.ledger.journal import Journal
 from spotrun.ledger.records import AgentPhase, Phase
 from spotrun.ledger.sweep import Ledger
+from spotrun.ledger.usage import Usage
 
 _BEAT_S = 1
 _POLL_S = 2
@@ -27,14 +28,15 @@ class Pulse:
         self,
         folder: Path,
         ledger: Ledger,
-        rental: str,
+        assignment: Assignment,
         shutdown: Shutdown,
         attempts: Callable[[], list[Attempt]],
     ) -> None:
+        self._assignment = assignment
+        self._rental = rental = assignment.rental
         self.journal = Journal(ledger.store, rental)
         self._folder = folder
         self._ledger = ledger
-        self._rental = rental
         self._shutdown = shutdown
         self._attempts = attempts
         self._log = LogWriter(ledger.store, keys.instance_log(rental), folder / LOG_FILE)
@@ -43,7 +45,7 @@ class Pulse:
         self._notices = Notices()
         self._rebalance = ""
         self._phase: Phase | None = None
-        self._beat_at = self._ticked_at = time.monotonic()
+        self._began_at = self._beat_at = self._ticked_at = time.monotonic()
         self._back_at = -float("inf")
 
     def start(self) -> None:
@@ -52,6 +54,7 @@ class Pulse:
             (self._beat, _BEAT_S),
             (self._obey, _POLL_S),
             (self._heed_notices, _BEAT_S),
+            (self._pay_for_s3, _BEAT_S),
             (self.upload_log, _LOG_UPLOAD_S),
         ]:
             threading.Thread(target=_repeat, args=[duty, every_s], daemon=True).start()
@@ -103,6 +106,14 @@ class Pulse:
             unfinished.write_text(str(int(extension.stop_at)))
             unfinished.replace(self._folder / STOP_AT_FILE)
             self._shutdown.stop_at = extension.stop_at
+
+    def _pay_for_s3(self) -> None:
+        """Requests and transfer come out of the instance's share of the budget."""
+        last_saves = Usage(moved_bytes=sum(each.saved_bytes for each in self._attempts()))
+        usage = self.journal.usage + self._ledger.store.tally.untaken + last_saves
+        hours = (time.monotonic() - self._began_at) / 3600
+        usd = usage.overdraft_usd(self._assignment.transfer_usd_gb, hours)
+        self._shutdown.overdrawn_s = 3600 * usd / self._assignment.usd_h
 
     def _heed_notices(self) -> None:
         if self._shutdown.reclaimed:

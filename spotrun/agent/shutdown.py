@@ -14,6 +14,7 @@ class Shutdown:
 
     def __init__(self, stop_at: float, grace_s: float) -> None:
         self.stop_at = stop_at
+        self.overdrawn_s = 0.0  # prepaid time that has gone on S3
         self.reclaimed = False
         self._grace_s = grace_s
         self._requested = False
@@ -29,7 +30,7 @@ class Shutdown:
     @property
     def is_forced(self) -> bool:
         """Whether the instance itself is at its end, and not only the sweep."""
-        is_spent = time.time() >= timing.winding_down_at(self.stop_at, self._grace_s)
+        is_spent = time.time() >= timing.winding_down_at(self.stop_at - self.overdrawn_s, self._grace_s)
         return is_spent or self.reclaimed or self.signalled
 
     @property

@@ -47,7 +47,7 @@ class Worker:
         self._pulse = Pulse(
             folder,
             self._ledger,
-            assignment.rental,
+            assignment,
             self.shutdown,
             lambda: list(self._active.values()),
         )

@@ -17,6 +17,7 @@ from spotrun.ledger.sweep import Ledger
 from spotrun.report.summary import summarise
 from spotrun.report.sweep import Sweep, Trial, ranked
 from spotrun.scheduler import sightings
+from spotrun.scheduler.repricing import later_prices
 from spotrun.spec.document import Document
 from spotrun.spec.load import assignments, validate
 from spotrun.spec.model import Metric
@@ -66,7 +67,7 @@ def open_ledger(cloud: Cloud, sweep: str | None) -> Ledger:
 
 
 def read_sweep(cloud: Cloud, ledger: Ledger) -> Sweep:
-    """Adds what EC2 knows of instances whose end no scheduler has recorded."""
+    """Adds what EC2 knows of the ends and the prices that no scheduler has recorded."""
     history = ledger.history
     ledger.read_journals()
     if live := [rental for rental in history.rentals() if not rental.ended]:
@@ -87,7 +88,8 @@ def read_sweep(cloud: Cloud, ledger: Ledger) -> Sweep:
             ledger.read_claims()
         ledger.read_control()
         history.apply(history.lost_attempts())
-    return summarise(ledger, ledger.store.now())
+    history.apply(later_prices(cloud, history.rentals(), now := ledger.store.now()))
+    return summarise(ledger, now)
 
 
 def find_trial(sweep: Sweep, wanted: str) -> Trial:

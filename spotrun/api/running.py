@@ -155,7 +155,7 @@ def _agree(
     if (bucket := account.bucket) and (away := sorted(supply.sites.keys() - {bucket.region})):
         transfer = (
             f"The bucket is in {bucket.region}. AWS charges about $0.02 a GB for checkpoints and "
-            f"outputs sent there from {', '.join(away)}, and the budget does not count that."
+            f"outputs sent there from {', '.join(away)}, which comes out of the budget."
         )
         notes = [*notes, transfer]
     draft = replace(draft, quotas=supply.quotas, bucket_region=bucket.region if bucket else None)
@@ -191,6 +191,7 @@ def _empty_cargo() -> Iterator[Cargo]:
 
 def _conclude(ledger: Ledger, on_update: Callable[[Sweep], None] = lambda _: None) -> Sweep:
     """Leaves the outcome in S3 as one document, for readers without spotrun."""
+    ledger.read_journals()  # for this scheduler's own requests
     sweep = summarise(ledger, ledger.store.now())
     ledger.store.write(keys.RESULTS, dump(sweep.to_json()))
     on_update(sweep)

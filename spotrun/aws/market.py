@@ -1,30 +1,44 @@
-"""Current spot prices, zone by zone."""
+"""Spot prices, zone by zone."""
 
+import time
+from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import replace
 from datetime import datetime, timezone
 
 from spotrun.aws.cloud import Cloud
 from spotrun.cost.offers import Offer
 
+Changes = list[tuple[float, float]]  # when, and the new price; oldest first
+
 
 def live_offers(cloud: Cloud, listed: list[Offer], *, retry: bool = True) -> list[Offer]:
     """Each listed offer in every zone that has a spot price for it now."""
-    live: dict[tuple[str, str], Offer] = {}
+    live = []
     for region in sorted({offer.region for offer in listed}):
         by_type = {offer.type.name: offer for offer in listed if offer.region == region}
-        pages = (
-            cloud.ec2(region, retry=retry)
-            .get_paginator("describe_spot_price_history")
-            .paginate(
-                InstanceTypes=sorted(by_type),  # type: ignore[arg-type]
-                ProductDescriptions=["Linux/UNIX"],
-                # The history includes the last change before its start: the current price.
-                StartTime=datetime.now(timezone.utc),
-            )
+        history = price_history(cloud, region, by_type, time.time(), retry=retry)
+        for (name, zone), changes in history.items():
+            live.append(replace(by_type[name], zone=zone, spot_usd_h=changes[-1][1]))
+    return live
+
+
+def price_history(
+    cloud: Cloud, region: str, types: Iterable[str], since: float, *, retry: bool = True
+) -> dict[tuple[str, str], Changes]:
+    """By type and zone, from the last change before `since`. EC2 keeps 90 days."""
+    pages = (
+        cloud.ec2(region, retry=retry)
+        .get_paginator("describe_spot_price_history")
+        .paginate(
+            InstanceTypes=sorted(types),  # type: ignore[arg-type]
+            ProductDescriptions=["Linux/UNIX"],
+            StartTime=datetime.fromtimestamp(since, timezone.utc),
         )
-        changes = [change for page in pages for change in page["SpotPriceHistory"]]
-        for change in sorted(changes, key=lambda change: change["Timestamp"]):
-            name, zone = change["InstanceType"], change["AvailabilityZone"]
-            price = float(change["SpotPrice"])
-            live[name, zone] = replace(by_type[name], zone=zone, spot_usd_h=price)
-    return list(live.values())
+    )
+    found = [change for page in pages for change in page["SpotPriceHistory"]]
+    history: defaultdict[tuple[str, str], Changes] = defaultdict(list)
+    for each in sorted(found, key=lambda change: change["Timestamp"]):
+        pool = each["InstanceType"], each["AvailabilityZone"]
+        history[pool].append((each["Timestamp"].timestamp(), float(each["SpotPrice"])))
+    return history

@@ -1,27 +1,30 @@
-"""The cost of each instance, and its division among the trials."""
+"""What AWS charges for a sweep, item by item."""
 
-from collections import defaultdict
-from collections.abc import Callable
+import math
+from collections.abc import Iterable
 from dataclasses import dataclass
 
+from spotrun.cost.offers import PUBLIC_ADDRESS_USD_H, S3_USD_GB_MONTH, HOURS_A_MONTH, extras_usd_h
 from spotrun.ledger.history import History, Rental
 from spotrun.ledger.records import NEVER_RAN, RECLAIMED, Claim, End
+from spotrun.ledger.usage import GB
 
 MINIMUM_S = 60
-_SHORTEST_ATTEMPT_S = 0.001
 
 
 @dataclass(frozen=True)
-class Costs:
-    """`by_trial` adds up to `total`, unless no trial ever ran."""
+class Charges:
+    """Of one instance."""
 
-    total: float
-    by_rental: dict[str, float]
-    by_trial: dict[str, float]
+    compute: float
+    disk: float
+    address: float
+    requests: float
+    transfer: float
 
     @property
-    def unattributed(self) -> float:
-        return 0.0 if self.by_trial else self.total
+    def machine(self) -> float:
+        return self.compute + self.disk + self.address
 
 
 def billed_hours(rental: Rental, now: float) -> float:
@@ -38,35 +41,64 @@ def is_free(rental: Rental) -> bool:
     return ended.reason == NEVER_RAN or (ended.reason == RECLAIMED and in_first_hour)
 
 
+def unpriced_hours(rental: Rental, now: float) -> list[int]:
+    begun = math.ceil(billed_hours(rental, now)) if rental.launch.market == "spot" else 0
+    return [hour for hour in range(1, begun) if hour not in rental.later_prices]
+
+
+def charges(rental: Rental, now: float) -> Charges:
+    launch, usage, hours = rental.launch, rental.usage, billed_hours(rental, now)
+    beyond_the_disk = launch.extras_usd_h - extras_usd_h(launch.region, launch.disk_gb, False)
+    address_usd_h = PUBLIC_ADDRESS_USD_H * (beyond_the_disk > PUBLIC_ADDRESS_USD_H / 2)
+    return Charges(
+        compute=0.0 if is_free(rental) else _compute_usd(rental, hours),
+        disk=(launch.extras_usd_h - address_usd_h) * hours,
+        address=address_usd_h * hours,
+        requests=usage.requests_usd if usage else 0.0,
+        transfer=usage.transfer_usd(launch.transfer_usd_gb) if usage else 0.0,
+    )
+
+
+def overdraft_usd(rental: Rental, now: float) -> float:
+    if not rental.usage:
+        return 0.0
+    return rental.usage.overdraft_usd(rental.launch.transfer_usd_gb, billed_hours(rental, now))
+
+
+def schedulers_requests_usd(history: History) -> float:
+    agents = {rental.name for rental in history.rentals()}
+    return sum((use.requests_usd for who, use in history.usage.items() if who not in agents), 0.0)
+
+
+def stored_bytes(attempts: Iterable[Claim | End]) -> int:
+    """Of one trial. Each checkpoint replaces the earlier ones."""
+    ends = [each for each in attempts if isinstance(each, End)]
+    checkpoints = [end.checkpoint_bytes for end in ends if end.checkpoint_bytes]
+    return sum(end.stored_bytes for end in ends) + sum(checkpoints[-1:])
+
+
+def storage_usd(size: float, hours: float = HOURS_A_MONTH) -> float:
+    return size / GB * S3_USD_GB_MONTH * hours / HOURS_A_MONTH
+
+
+def active_hours(rentals: Iterable[Rental], now: float) -> float:
+    """For how long the sweep has had an instance. Storage at other times is not its bill's."""
+    total, covered_until = 0.0, -math.inf
+    for rental in sorted(rentals, key=lambda each: each.launched_at):
+        end = rental.launched_at + 3600 * billed_hours(rental, now)
+        total += max(0.0, end - max(rental.launched_at, covered_until))
+        covered_until = max(covered_until, end)
+    return total / 3600
+
+
 def attempt_seconds(attempt: Claim | End, now: float) -> float:
     return max(0.0, (attempt.ended_at if isinstance(attempt, End) else now) - attempt.started_at)
 
 
-def paid(history: History, now: float) -> Costs:
-    return _costs(history, now, lambda each: 0 if is_free(each) else each.launch.price_usd_h)
-
-
-def at_on_demand_prices(history: History, now: float) -> Costs:
-    return _costs(history, now, lambda rental: rental.launch.on_demand_usd_h)
-
-
-def _costs(history: History, now: float, price: Callable[[Rental], float]) -> Costs:
-    by_rental = {
-        rental.name: (price(rental) + rental.launch.extras_usd_h) * billed_hours(rental, now)
-        for rental in history.rentals()
-    }
-    seconds: defaultdict[str, defaultdict[str, float]] = defaultdict(lambda: defaultdict(float))
-    for trial in history.trials:
-        for attempt in history.attempts(trial.id):
-            ran_s = max(_SHORTEST_ATTEMPT_S, attempt_seconds(attempt, now))
-            seconds[attempt.rental][trial.id] += ran_s
-    # An instance's whole cost, boot and idle time included, goes to its trials by run time.
-    direct: defaultdict[str, float] = defaultdict(float)
-    for name, cost in by_rental.items():
-        busy_s = sum(seconds[name].values())
-        for trial_id, ran_s in seconds[name].items():
-            direct[trial_id] += cost * ran_s / busy_s
-    # Instances that ran nothing are shared by all trials, in proportion.
-    total, attributed = sum(by_rental.values(), 0.0), sum(direct.values())
-    scale = total / attributed if attributed else 0
-    return Costs(total, by_rental, {key: cost * scale for key, cost in direct.items()})
+def _compute_usd(rental: Rental, hours: float) -> float:
+    """Each hour is charged by the second, at the price at its start or else the last one known."""
+    total, usd_h = 0.0, rental.launch.price_usd_h
+    for hour in range(math.ceil(hours)):
+        usd_h = rental.later_prices.get(hour, usd_h)
+        total += usd_h * min(1, hours - hour)
+    return total

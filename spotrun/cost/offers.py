@@ -6,7 +6,8 @@ from typing import NamedTuple
 PUBLIC_ADDRESS_USD_H = 0.005
 TRANSFER_USD_GB = 0.02  # between regions
 RECLAIM_BANDS = ("<5%", "5-10%", "10-15%", "15-20%", ">20%")  # of instances, in a month
-_HOURS_A_MONTH = 730
+HOURS_A_MONTH = 730
+S3_USD_GB_MONTH = 0.023
 _GP3_USD_GB_MONTH = {"us-east-1": 0.08, "us-east-2": 0.08, "us-west-2": 0.08, "eu-west-1": 0.088}
 _DEAREST_GP3 = 0.152  # São Paulo's, for regions whose rate is not known
 
@@ -52,7 +53,7 @@ class Quota(NamedTuple):
 
 def extras_usd_h(region: str, disk_gb: int, public_address: bool) -> float:
     """An instance's disk and public address."""
-    disk = disk_gb * _GP3_USD_GB_MONTH.get(region, _DEAREST_GP3) / _HOURS_A_MONTH
+    disk = disk_gb * _GP3_USD_GB_MONTH.get(region, _DEAREST_GP3) / HOURS_A_MONTH
     return disk + PUBLIC_ADDRESS_USD_H * public_address
 
 

@@ -1,13 +1,14 @@
 """The fold: events, in any order and with repeats, become what happened in a sweep."""
 
 from collections import defaultdict
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
 from typing import Literal
 
 from spotrun.ledger import timing
 from spotrun.ledger.records import (
     OWN_FAILURES,
+    RECLAIMED,
     AgentPhase,
     Claim,
     Control,
@@ -19,12 +20,14 @@ from spotrun.ledger.records import (
     Launch,
     Metrics,
     Phase,
+    Priced,
     Refused,
     Revision,
     Started,
     Stop,
     TrialDefinition,
 )
+from spotrun.ledger.usage import Usage
 
 TrialState = Literal["pending", "running", "succeeded", "failed"]
 
@@ -42,6 +45,8 @@ class Rental:
     dismissed: bool = False
     retired: bool = False
     released: bool = False
+    usage: Usage | None = None
+    later_prices: Mapping[int, float] = field(default_factory=dict)  # by hour
 
     @property
     def name(self) -> str:
@@ -66,6 +71,10 @@ class Rental:
     @property
     def agent_left(self) -> bool:
         return self.phase in ("done", "crashed")
+
+    @property
+    def is_reclaimed(self) -> bool:
+        return self.phase == "reclaimed" or bool(self.ended and self.ended.reason == RECLAIMED)
 
     @property
     def is_leaving(self) -> bool:
@@ -96,6 +105,7 @@ class History:
         self.retired: set[str] = set()
         self._forgiven: dict[str, int] = {}
         self.heard_at: dict[str, float] = {}  # by journal writer
+        self.usage: dict[str, Usage] = {}  # likewise
         self.progress: dict[str, dict[str, Metrics]] = {}  # by rental, then running trial
         self.saved_at: dict[str, dict[str, float]] = {}  # likewise, of its last checkpoint
         self._attempts: defaultdict[str, dict[int, Claim | End]] = defaultdict(dict)
@@ -105,6 +115,7 @@ class History:
         self._started: dict[str, Started] = {}
         self._ended: dict[str, Ended] = {}
         self._agents: dict[str, AgentPhase] = {}
+        self._prices: defaultdict[str, dict[int, float]] = defaultdict(dict)
 
     @property
     def stop(self) -> Stop | None:
@@ -136,6 +147,8 @@ class History:
                 case Ended():
                     ends = [event, self._ended.get(event.rental, event)]
                     self._ended[event.rental] = min(ends, key=lambda e: (not e.observed, e.at))
+                case Priced():
+                    self._prices[event.rental][event.hour] = event.usd_h
                 case AgentPhase():
                     phases = [event, self._agents.get(event.rental, event)]
                     self._agents[event.rental] = max(phases, key=lambda phase: phase.at)
@@ -183,6 +196,8 @@ class History:
                 name in self._dismissed,
                 name in self.retired,
                 name in self.control.released,
+                self.usage.get(name),
+                self._prices[name],
             )
             for name, launch in sorted(self._launches.items(), key=lambda item: item[1].at)
             if name not in self._refused or name in self._started

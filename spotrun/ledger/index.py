@@ -17,6 +17,7 @@ def create_sweep(
     bucket: Store, draft: Manifest, trials: list[TrialDefinition], code: Path
 ) -> Ledger:
     """Stores a sweep under a new id. It is indexed last, so a listed sweep is whole."""
+    draft = replace(draft, code_bytes=code.stat().st_size)
     while True:
         manifest = replace(draft, id=f"{_slug(draft.name)}-{secrets.token_hex(2)}")
         store = bucket.under(keys.sweep_prefix(manifest.id))

@@ -6,12 +6,14 @@ import time
 from spotrun.ledger import keys, timing
 from spotrun.ledger.records import Event, Metrics, dump, tag_event
 from spotrun.ledger.store import Store
+from spotrun.ledger.usage import Usage
 
 SEGMENT_EVENTS = 100
 
 
 class Journal:
     def __init__(self, store: Store, writer: str, heartbeat_s: float = timing.HEARTBEAT_S) -> None:
+        self.usage = Usage()  # of S3 by this writer, up to its last write
         self._heartbeat_s = heartbeat_s
         self._store = store
         self._writer = writer
@@ -38,7 +40,13 @@ class Journal:
             while True:
                 batch = self._events[:SEGMENT_EVENTS]
                 events = [tag_event(each) for each in batch]
-                body = {"events": events, "progress": progress or {}, "saved_at": saved_at or {}}
+                self.usage += self._store.tally.take()
+                body = {
+                    "events": events,
+                    "progress": progress or {},
+                    "saved_at": saved_at or {},
+                    "usage": self.usage + Usage(writes=1),  # this one
+                }
                 self._store.write(keys.journal_segment(self._writer, self._segment), dump(body))
                 self._written, self._written_at = len(batch), time.monotonic()
                 if len(batch) < SEGMENT_EVENTS:

@@ -58,6 +58,7 @@ class Manifest:
     default_region: str | None = None  # the submitter's, for a spec that names none
     first: int | None = None  # run only this many trials, until a revision
     deadline_at: float | None = None
+    code_bytes: int = 0  # as stored
 
 
 @dataclass(frozen=True)
@@ -129,6 +130,8 @@ class End:
     metrics: Metrics = field(default_factory=dict)
     bad_checkpoint: str | None = None  # the one that an `unresumable` attempt started from
     saved_at: float | None = None  # its work until then is in a checkpoint
+    stored_bytes: int = 0  # of its log, metrics and outputs
+    checkpoint_bytes: int = 0  # of all the trial's checkpoints that it left
 
 
 @dataclass(frozen=True)
@@ -157,6 +160,7 @@ class Launch:
     vcpus: int = 0
     gpu: str = ""
     replaces: str | None = None  # the on-demand rental that it releases once it is ready
+    transfer_usd_gb: float = 0  # to and from the bucket
 
 
 @dataclass(frozen=True)
@@ -193,6 +197,15 @@ class Ended:
 
 
 @dataclass(frozen=True)
+class Priced:
+    """The spot price at the start of one of an instance's hours. Hour 0 has the launch's."""
+
+    rental: str
+    hour: int
+    usd_h: float
+
+
+@dataclass(frozen=True)
 class AgentPhase:
     rental: str
     at: float
@@ -207,7 +220,7 @@ class Checkpoint:
     printed: Metrics = field(default_factory=dict)  # the metric as last seen in the log
 
 
-Event = Claim | End | Launch | Refused | Started | Dismissed | Ended | AgentPhase
+Event = Claim | End | Launch | Refused | Started | Dismissed | Ended | Priced | AgentPhase
 Record = (
     Event | Job | Manifest | TrialDefinition | Stop | Revision | Extension | Control | Checkpoint
 )
@@ -221,6 +234,7 @@ _EVENT_KINDS: dict[str, type[Event]] = {
     "started": Started,
     "dismissed": Dismissed,
     "ended": Ended,
+    "priced": Priced,
     "agent": AgentPhase,
 }
 _KIND_OF_EVENT = {event: kind for kind, event in _EVENT_KINDS.items()}

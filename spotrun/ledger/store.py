@@ -17,6 +17,7 @@ from botocore.exceptions import BotoCoreError, ClientError
 from botocore.parsers import ResponseParserError
 
 from spotrun.ledger.records import dump
+from spotrun.ledger.tally import Tally
 
 if TYPE_CHECKING:
     from mypy_boto3_s3 import S3Client
@@ -50,13 +51,17 @@ class Entry:
     key: str
     etag: str
     modified_at: float
+    size: int
 
 
 class Store:
     """The keys under one prefix of a bucket."""
 
-    def __init__(self, s3: S3Client, bucket: str, prefix: str = "") -> None:
+    def __init__(
+        self, s3: S3Client, bucket: str, prefix: str = "", tally: Tally | None = None
+    ) -> None:
         self._s3 = s3
+        self.tally = tally or Tally(s3)
         self.bucket = bucket
         self.prefix = prefix
         self._clock_error = 0.0
@@ -66,7 +71,7 @@ class Store:
         return self._s3.meta.region_name
 
     def under(self, prefix: str) -> Store:
-        return Store(self._s3, self.bucket, self.prefix + prefix)
+        return Store(self._s3, self.bucket, self.prefix + prefix, self.tally)
 
     def now(self) -> float:
         """The time by S3's clock, as of the last reading. A laptop's can be minutes off."""
@@ -89,7 +94,8 @@ class Store:
                 raise
             return None
         self._check_clock(asked_at, stamped_at(found))
-        return Entry(key, found["ETag"], found["LastModified"].timestamp()), found["Body"].read()
+        body = found["Body"].read()
+        return Entry(key, found["ETag"], found["LastModified"].timestamp(), len(body)), body
 
     def write(self, key: str, body: bytes) -> None:
         self._s3.put_object(Bucket=self.bucket, Key=self.prefix + key, Body=body)
@@ -151,7 +157,7 @@ class Store:
             self._check_clock(asked_at, stamped_at(page))
             for item in page.get("Contents", []):
                 key = item["Key"].removeprefix(self.prefix)
-                yield Entry(key, item["ETag"], item["LastModified"].timestamp())
+                yield Entry(key, item["ETag"], item["LastModified"].timestamp(), item["Size"])
             asked_at = time.time()
 
     def upload(self, key: str, file: Path) -> None:

@@ -25,6 +25,7 @@ from spotrun.ledger.records import (
     parse_event,
 )
 from spotrun.ledger.store import Entry, Store
+from spotrun.ledger.usage import Usage
 
 _PARALLEL_READS = 8
 
@@ -139,6 +140,8 @@ class Ledger:
         self.history.apply(filter(None, map(parse_event, body["events"])))
         self.history.progress[writer] = body["progress"]
         self.history.saved_at[writer] = body.get("saved_at", {})
+        if "usage" in body:
+            self.history.usage[writer] = Usage.parse(body["usage"])
         self._etags[entry.key] = entry.etag
         if len(body["events"]) >= SEGMENT_EVENTS:
             self._full_segments.add(entry.key)

@@ -2,24 +2,29 @@
 
 import csv
 import io
+from collections.abc import Sequence
+from typing import Any
 
+from spotrun.report.costs import AMOUNTS, PURPOSES
 from spotrun.report.sweep import Sweep
 from spotrun.report.tables import metric_names, param_names
 
-_OWN_COLUMNS = ["state", "attempts", "run_seconds", "cost_usd", "on_demand_cost_usd"]
 _STARTS_A_FORMULA = ("=", "+", "-", "@", "\t", "\r")
 
 
 def trials_csv(sweep: Sweep, *, with_metrics: bool) -> str:
+    """With the metrics, or else with the parts of each trial's cost."""
     params = param_names(sweep.trials)
     metrics = metric_names(sweep) if with_metrics else []
-    taken = {"trial", *_OWN_COLUMNS}
-    rows: list[list[object]] = [
+    amounts = ["cost_usd", "on_demand_cost_usd", *([] if with_metrics else PURPOSES)]
+    own = ["state", "attempts", "run_seconds", *amounts]
+    taken = {"trial", *own}
+    rows: list[Sequence[object]] = [
         [
             "trial",
             *(f"params.{name}" if name in taken else name for name in params),
             *(f"metrics.{name}" if name in taken or name in params else name for name in metrics),
-            *_OWN_COLUMNS,
+            *own,
         ]
     ]
     rows += [
@@ -30,14 +35,27 @@ def trials_csv(sweep: Sweep, *, with_metrics: bool) -> str:
             trial.state,
             len(trial.attempts),
             round(trial.run_seconds, 3),
-            trial.cost_usd,
-            trial.on_demand_cost_usd,
+            *(getattr(trial, name) for name in amounts),
         ]
         for trial in sweep.trials
     ]
+    return _sheet(sweep, rows)
+
+
+def groups_csv(sweep: Sweep, groups: list[dict[str, Any]], names: Sequence[str]) -> str:
+    own = ["trials", "run_seconds", *AMOUNTS]
+    headings = [*(f"params.{name}" if name in own else name for name in names), *own]
+    rows = [[*map(group["params"].get, names), *map(group.get, own)] for group in groups]
+    return _sheet(sweep, [headings, *rows])
+
+
+def _sheet(sweep: Sweep, rows: list[Sequence[object]]) -> str:
     if sweep.unattributed_cost_usd:
-        blanks = [None] * (len(rows[0]) - 3)
-        rows.append(["unattributed", *blanks, sweep.cost_usd, sweep.on_demand_cost_usd])
+        totals: dict[object, float] = {
+            "cost_usd": sweep.cost_usd,
+            "on_demand_cost_usd": sweep.on_demand_cost_usd,
+        }
+        rows.append(["unattributed", *map(totals.get, rows[0][1:])])
     sheet = io.StringIO()
     csv.writer(sheet, lineterminator="\n").writerows(map(_inert, row) for row in rows)
     return sheet.getvalue()

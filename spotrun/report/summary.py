@@ -3,24 +3,24 @@
 from datetime import datetime, timezone
 
 from spotrun.cost import bill, forecast
+from spotrun.cost.shares import Division, Share, divide
 from spotrun.ledger import keys, timing
 from spotrun.ledger.history import History, Rental
-from spotrun.ledger.records import RECLAIMED, Claim, End, Metrics
+from spotrun.ledger.records import Claim, End, Metrics
 from spotrun.ledger.sweep import Ledger
-from spotrun.report.sweep import Attempt, Instance, Sweep, Trial
+from spotrun.report.sweep import Attempt, Bill, Instance, Sweep, Trial
 from spotrun.report.wording import counted
 from spotrun.spec.model import DEFAULT_MAX_INSTANCES
 
 
 def summarise(ledger: Ledger, now: float) -> Sweep:
     manifest, history = ledger.manifest, ledger.history
-    paid, on_demand = bill.paid(history, now), bill.at_on_demand_prices(history, now)
-    instances = {
-        rental.name: _instance(rental, paid.by_rental[rental.name]) for rental in history.rentals()
-    }
+    division = divide(history, now, manifest.code_bytes)
+    shares = [*division.by_trial.values(), division.unattributed]
+    instances = {rental.name: _instance(rental, now) for rental in history.rentals()}
     trials = []
     for trial in history.trials:
-        attempts = history.attempts(trial.id)
+        attempts, share = history.attempts(trial.id), division.by_trial.get(trial.id, Share())
         trials.append(
             Trial(
                 id=trial.id,
@@ -28,8 +28,12 @@ def summarise(ledger: Ledger, now: float) -> Sweep:
                 state=history.state(trial.id),
                 metrics=_last_metrics(history, attempts),
                 run_seconds=sum((bill.attempt_seconds(each, now) for each in attempts), 0.0),
-                cost_usd=paid.by_trial.get(trial.id, 0.0),
-                on_demand_cost_usd=on_demand.by_trial.get(trial.id, 0.0),
+                cost_usd=share.total,
+                on_demand_cost_usd=share.on_demand,
+                useful_usd=share.useful,
+                lost_usd=share.lost,
+                overhead_usd=share.overhead,
+                s3_usd=share.s3,
                 attempts=[_attempt(each, instances.get(each.rental)) for each in attempts],
             )
         )
@@ -50,13 +54,30 @@ def summarise(ledger: Ledger, now: float) -> Sweep:
         goal=manifest.job.metric_goal,
         simulated=manifest.simulated,
         budget_usd=ledger.settings.budget_usd,
-        cost_usd=paid.total,
-        on_demand_cost_usd=on_demand.total,
-        unattributed_cost_usd=paid.unattributed,
+        cost_usd=sum(share.total for share in shares),
+        on_demand_cost_usd=sum(share.on_demand for share in shares),
+        unattributed_cost_usd=division.unattributed.total,
+        bill=_bill(history, division, now),
         estimated_remaining_usd=rest[0] if rest else None,
         estimated_remaining_seconds=rest[1] if rest else None,
         trials=trials,
         instances=list(instances.values()),
+    )
+
+
+def _bill(history: History, division: Division, now: float) -> Bill:
+    charges = [bill.charges(rental, now) for rental in history.rentals()]
+    requests = sum(each.requests for each in charges) + bill.schedulers_requests_usd(history)
+    is_counted = bool(history.usage)
+    return Bill(
+        compute_usd=sum((each.compute for each in charges), 0.0),
+        disk_usd=sum((each.disk for each in charges), 0.0),
+        address_usd=sum((each.address for each in charges), 0.0),
+        requests_usd=requests if is_counted else None,
+        storage_usd=division.storage_usd if is_counted else None,
+        transfer_usd=sum((each.transfer for each in charges), 0.0) if is_counted else None,
+        stored_bytes=division.stored_bytes if is_counted else None,
+        storage_usd_month=bill.storage_usd(division.stored_bytes) if is_counted else None,
     )
 
 
@@ -81,8 +102,10 @@ def _state(ledger: Ledger, trials: list[Trial], now: float) -> tuple[str, str | 
 
 
 def _ran_out_of_money(rental: Rental, grace_s: float, since: float) -> bool:
-    winding_down_at = timing.winding_down_at(rental.stop_at, grace_s)
-    return bool(rental.ended and rental.ended.at >= max(since, winding_down_at))
+    if not (ended := rental.ended):
+        return False
+    eaten_s = 3600 * bill.overdraft_usd(rental, ended.at) / rental.launch.bid_usd_h
+    return ended.at >= max(since, timing.winding_down_at(rental.stop_at - eaten_s, grace_s))
 
 
 def _last_metrics(history: History, attempts: list[Claim | End]) -> Metrics:
@@ -107,7 +130,7 @@ def _attempt(attempt: Claim | End, instance: Instance | None) -> Attempt:
     )
 
 
-def _instance(rental: Rental, cost_usd: float) -> Instance:
+def _instance(rental: Rental, now: float) -> Instance:
     launch, ended = rental.launch, rental.ended
     phase = "ending" if rental.is_leaving else rental.phase or "booting"
     return Instance(
@@ -119,9 +142,9 @@ def _instance(rental: Rental, cost_usd: float) -> Instance:
         launched_at=_moment(rental.launched_at),
         ended_at=_moment(ended.at) if ended else None,
         price_usd_h=launch.price_usd_h,
-        cost_usd=cost_usd,
+        cost_usd=bill.charges(rental, now).machine,
         cost_is_upper_bound=bool(ended and not ended.observed),
-        reclaimed=rental.phase == "reclaimed" or bool(ended and ended.reason == RECLAIMED),
+        reclaimed=rental.is_reclaimed,
         free=bill.is_free(rental),
     )
 

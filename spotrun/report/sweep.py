@@ -29,6 +29,13 @@ class Trial:
     run_seconds: float
     cost_usd: float
     on_demand_cost_usd: float
+    useful_usd: float
+    """Its slot while it ran, but for lost work. This and the next three add up to `cost_usd`."""
+    lost_usd: float
+    """Its slot between a last checkpoint and an interruption."""
+    overhead_usd: float
+    """Its share of boot, set-up and idle time."""
+    s3_usd: float
     attempts: list[Attempt]
 
 
@@ -43,12 +50,29 @@ class Instance:
     launched_at: datetime
     ended_at: datetime | None
     price_usd_h: float
+    """At its launch."""
     cost_usd: float
+    """With its disk and address, and without S3."""
     cost_is_upper_bound: bool
     """True if nobody saw it end."""
     reclaimed: bool
     free: bool
     """True if EC2 waived its price, so that only its disk and address cost."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Bill:
+    """A sweep's cost by AWS's items. S3's are None for a sweep that did not record its use."""
+
+    compute_usd: float
+    disk_usd: float
+    address_usd: float
+    requests_usd: float | None
+    storage_usd: float | None
+    transfer_usd: float | None
+    stored_bytes: int | None
+    storage_usd_month: float | None
+    """What keeping its files goes on costing. It is no part of the sweep's cost."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -71,6 +95,7 @@ class Sweep:
     cost_usd: float
     on_demand_cost_usd: float
     unattributed_cost_usd: float
+    bill: Bill
     estimated_remaining_usd: float | None
     """For a sweep that has stopped unfinished, from its succeeded trials; so are the seconds."""
     estimated_remaining_seconds: float | None

@@ -52,7 +52,7 @@ def plan_view(plan: Plan) -> RenderableType:
     fleet = f"{plan.instances} x {pools[0].instance_type} ({plan.market})"
     return Group(
         text(f"{plan.name}: {counted(plan.trial_count, 'trial')} on {fleet}", "bold"),
-        _facts(
+        fact_list(
             command=plan.command,
             code=f"{counted(plan.code_files, 'file')}, {wording.size(plan.code_bytes)}",
             estimate=estimate,
@@ -62,7 +62,7 @@ def plan_view(plan: Plan) -> RenderableType:
             prices=f"{plan.prices}, in USD for an instance-hour",
         ),
         "",
-        _table(
+        table(
             [
                 "instance",
                 "where",
@@ -98,9 +98,9 @@ def status_view(sweep: Sweep, *, live_only: bool = False) -> RenderableType:
         for i in sweep.instances
         if not (live_only and i.ended_at)
     ]
-    table = _table(["instance", "type", "zone", "state", ">$/hour", ">cost"], rows)
+    shown = table(["instance", "type", "zone", "state", ">$/hour", ">cost"], rows)
     return Group(
-        headline(sweep), _facts(**facts, **_way_on(sweep)), Group("", table) if rows else Group()
+        headline(sweep), fact_list(**facts, **_way_on(sweep)), Group("", shown) if rows else Group()
     )
 
 
@@ -116,7 +116,7 @@ def headline(sweep: Sweep) -> Text:
 
 def leaderboard(sweep: Sweep, limit: int | None = None) -> RenderableType:
     trials = ranked(sweep)[:limit]
-    names = _varying_params(sweep.trials)
+    names = varying_params(sweep.trials)
     metrics = [sweep.metric] if sweep.metric else metric_names(sweep)[:_METRICS_SHOWN]
     rows = [
         [
@@ -130,46 +130,29 @@ def leaderboard(sweep: Sweep, limit: int | None = None) -> RenderableType:
         for trial in trials
     ]
     right = [f">{name}" for name in metrics]
-    table = _table(["trial", *names, *right, "state", ">time", ">cost"], rows)
+    shown = table(["trial", *names, *right, "state", ">time", ">cost"], rows)
     hidden = len(sweep.trials) - len(trials)
-    return Group(table, *[text(f"... and {hidden:,} more; see `spotrun results`.")] * bool(hidden))
+    return Group(shown, *[text(f"... and {hidden:,} more; see `spotrun results`.")] * bool(hidden))
 
 
-def cost_table(sweep: Sweep) -> RenderableType:
-    names = _varying_params(sweep.trials)
-    rows = [
-        [
-            trial.id,
-            *(trial.params.get(name, "") for name in names),
-            len(trial.attempts),
-            duration(trial.run_seconds),
-            money(trial.cost_usd),
-            money(trial.on_demand_cost_usd),
-        ]
-        for trial in sweep.trials
-    ]
-    return _table(["trial", *names, ">attempts", ">time", ">cost", ">on-demand"], rows)
-
-
-def bill_view(sweep: Sweep) -> RenderableType:
+def bill_view(sweep: Sweep, **details: str) -> RenderableType:
     facts = {"cost": wording.spend(sweep)}
     if ran := [trial for trial in sweep.trials if trial.attempts]:
         facts["per trial"] = f"{money(sweep.cost_usd / len(ran))} on average"
     if sweep.unattributed_cost_usd:
         facts["unattributed"] = f"{money(sweep.unattributed_cost_usd)}, as no trial ran"
-    if sweep.cost_usd < sweep.on_demand_cost_usd:
-        saved = 1 - sweep.cost_usd / sweep.on_demand_cost_usd
-        facts["on-demand"] = f"{money(sweep.on_demand_cost_usd)}; spot saved {saved:.0%}"
+    if sweep.on_demand_cost_usd and any(each.market == "spot" for each in sweep.instances):
+        facts["on-demand"] = f"{money(sweep.on_demand_cost_usd)}; {wording.saving(sweep)}"
     if reclaimed := [each for each in sweep.instances if each.reclaimed]:
         facts["reclaimed"] = counted(len(reclaimed), "instance")
         if free := sum(each.free for each in reclaimed):
             facts["reclaimed"] += f"; {free} in the first hour, free but for disk and address"
-    return _facts(**facts, **_way_on(sweep))
+    return fact_list(**facts, **details, **_way_on(sweep))
 
 
 def leftovers_table(leftovers: list[Leftover]) -> RenderableType:
     rows = [[each.kind, each.id, each.region, each.sweep or "-", each.reason] for each in leftovers]
-    return _table(["kind", "id", "region", "sweep", "why"], rows)
+    return table(["kind", "id", "region", "sweep", "why"], rows)
 
 
 def prices_table(prices: list[Price]) -> RenderableType:
@@ -200,7 +183,7 @@ def prices_table(prices: list[Price]) -> RenderableType:
         ">on-demand",
         ">reclaimed",
     ]
-    return _table(headings, rows)
+    return table(headings, rows)
 
 
 def simulation_view(result: Simulation) -> RenderableType:
@@ -217,7 +200,7 @@ def simulation_view(result: Simulation) -> RenderableType:
     if result.unfinished:
         cut = counted(result.unfinished, "run")
         facts["unfinished"] = f"{cut}, for want of `budget` or of traces, so the cost is too low"
-    return _facts(**facts)
+    return fact_list(**facts)
 
 
 def checks_view(checks: list[Check]) -> RenderableType:
@@ -254,7 +237,7 @@ def sweeps_table(sweeps: list[Sweep]) -> RenderableType:
         for sweep in sweeps
     ]
     cost = ">simulated cost" if any(sweep.simulated for sweep in sweeps) else ">cost"
-    return _table(["sweep", "submitted", "state", ">succeeded", ">best", cost], rows)
+    return table(["sweep", "submitted", "state", ">succeeded", ">best", cost], rows)
 
 
 def param_names(trials: Iterable[Trial]) -> list[str]:
@@ -266,25 +249,25 @@ def metric_names(sweep: Sweep) -> list[str]:
     return list(dict.fromkeys([sweep.metric, *found] if sweep.metric else found))
 
 
-def _varying_params(trials: list[Trial]) -> list[str]:
+def varying_params(trials: list[Trial]) -> list[str]:
     names = param_names(trials)
     return [n for n in names if len({repr(t.params.get(n)) for t in trials}) > 1] or names
 
 
-def _facts(**facts: str) -> Table:
+def fact_list(**facts: str) -> Table:
     grid = Table.grid(Column(no_wrap=True), Column(overflow="fold"), padding=(0, 2))
     for name, value in facts.items():
         grid.add_row(text(name, "dim"), text(value))
     return grid
 
 
-def _table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> Table:
+def table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> Table:
     """A heading that starts with `>` is aligned right."""
-    table = Table(box=None, pad_edge=False)
+    shown = Table(box=None, pad_edge=False)
     for heading in headings:
         right = heading.startswith(">")
         name = text(heading.removeprefix(">"))
-        table.add_column(name, justify="right" if right else "left", overflow="fold")
+        shown.add_column(name, justify="right" if right else "left", overflow="fold")
     for row in rows:
-        table.add_row(*map(text, row))
-    return table
+        shown.add_row(*map(text, row))
+    return shown

@@ -87,3 +87,8 @@ def spend(sweep: Sweep) -> str:
     bound = "at most " if any(each.cost_is_upper_bound for each in sweep.instances) else ""
     label = "simulated" if sweep.simulated else "estimated"
     return f"{bound}{money(sweep.cost_usd)} of a {money(sweep.budget_usd)} budget ({label})"
+
+
+def saving(sweep: Sweep) -> str:
+    saved = 1 - sweep.cost_usd / sweep.on_demand_cost_usd if sweep.on_demand_cost_usd else 0
+    return f"spot saved {saved:.0%}" if saved >= 0 else f"spot cost {-saved:.0%} more"

@@ -2,22 +2,21 @@
 
 from collections.abc import Iterable
 
-from spotrun.cost.bill import billed_hours, is_free
+from spotrun.cost.bill import billed_hours, is_free, overdraft_usd
 from spotrun.ledger import timing
 from spotrun.ledger.history import Rental
+from spotrun.ledger.usage import ALLOWANCE_USD_H
 from spotrun.scheduler.pools import Pool
-
-_REQUESTS_USD_H = 0.005  # an allowance for the ledger's heartbeats and polls
 
 
 def ceiling_usd_h(pool: Pool) -> float:
     """The most that an hour of an instance can cost."""
-    return pool.bid_usd_h + pool.extras_usd_h + _REQUESTS_USD_H
+    return pool.bid_usd_h + pool.extras_usd_h + ALLOWANCE_USD_H
 
 
 def rental_ceiling_usd_h(rental: Rental) -> float:
     bid = 0 if is_free(rental) else rental.launch.bid_usd_h
-    return bid + rental.launch.extras_usd_h + _REQUESTS_USD_H
+    return bid + rental.launch.extras_usd_h + ALLOWANCE_USD_H
 
 
 def price_of_work(pool: Pool, work_s: float, grace_s: float) -> float:
@@ -32,16 +31,22 @@ def stop_time(pool: Pool, reserved_usd: float, now: float) -> float:
 
 def committed_usd(rentals: Iterable[Rental], now: float) -> float:
     """What live instances may yet cost, and what ended ones may have cost."""
-    return sum(
-        rental_ceiling_usd_h(each) * billed_hours(each, now) if each.ended else each.reserved_usd
-        for each in rentals
-    )
+    return sum(_used_usd(each, now) if each.ended else each.reserved_usd for each in rentals)
 
 
 def spent_usd(rentals: Iterable[Rental], now: float) -> float:
     """Counted at the bids."""
-    return sum(rental_ceiling_usd_h(each) * billed_hours(each, now) for each in rentals)
+    return sum(_used_usd(each, now) for each in rentals)
 
 
 def available_usd(budget_usd: float, rentals: Iterable[Rental], now: float) -> float:
     return budget_usd - committed_usd(rentals, now)
+
+
+def paid_until(rental: Rental, now: float) -> float:
+    """The stop time, less the time that its use of S3 has eaten."""
+    return rental.stop_at - 3600 * overdraft_usd(rental, now) / rental_ceiling_usd_h(rental)
+
+
+def _used_usd(rental: Rental, now: float) -> float:
+    return rental_ceiling_usd_h(rental) * billed_hours(rental, now) + overdraft_usd(rental, now)

@@ -14,12 +14,13 @@ from spotrun.aws.launches import LaunchRefused, Site, run_instance
 from spotrun.aws.market import live_offers
 from spotrun.aws.quotas import request_command
 from spotrun.aws.user_data import user_data
-from spotrun.cost.offers import Offer
+from spotrun.cost.offers import TRANSFER_USD_GB, Offer
 from spotrun.ledger import timing
 from spotrun.ledger.lease import Lease
 from spotrun.ledger.records import Event, Launch, Refused, Started
 from spotrun.ledger.sweep import Ledger
 from spotrun.scheduler.access import SshAccess
+from spotrun.scheduler.budget import ceiling_usd_h
 from spotrun.scheduler.pools import Pool, make_pools
 from spotrun.scheduler.refusals import Refusal
 from spotrun.scheduler.snapshot import Rent
@@ -108,6 +109,8 @@ class Launcher:
             lanes=rent.lanes,
             stop_at=rent.stop_at,
             replaces=rent.replaces,
+            usd_h=ceiling_usd_h(rent.pool),
+            transfer_usd_gb=launch.transfer_usd_gb,
         )
         self._shipments[launch.rental] = _Shipment(assignment, host_key.public)
         script = user_data(
@@ -202,5 +205,6 @@ class Launcher:
             client_key=self._cargo.client_key.public,
             vcpus=offer.type.vcpus,
             gpu=offer.type.gpu,
+            transfer_usd_gb=TRANSFER_USD_GB * (offer.region != self._ledger.store.region),
             replaces=rent.replaces,
         )

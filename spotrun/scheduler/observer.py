@@ -13,6 +13,7 @@ from spotrun.ledger.journal import Journal
 from spotrun.ledger.records import NEVER_RAN, RECLAIMED, TERMINATED, Ended, Event, Started
 from spotrun.ledger.sweep import Ledger
 from spotrun.scheduler import sightings
+from spotrun.scheduler.repricing import later_prices
 
 _READS_A_LISTING = 12  # what it costs
 _LISTING_S = 120
@@ -24,7 +25,7 @@ class Observer:
         name = keys.SCHEDULER + secrets.token_hex(4)
         self.journal = Journal(ledger.store, name, 2 * timing.HEARTBEAT_S)
         self._is_in_charge = is_in_charge
-        self._listed_at = -math.inf
+        self._listed_at = self._priced_at = -math.inf
         self.broken: dict[str, str] = {}  # what went wrong, by rental
         self.launched: set[str] = set()  # the rentals of this process
         self.looked_at = 0.0  # the ledger is known to be up to date as of then
@@ -58,6 +59,10 @@ class Observer:
             news = [*ledger.read_claims(), *news]
         for event in news:
             self.record(event)
+        if ended or time.monotonic() - self._priced_at > _LISTING_S:
+            self._priced_at = time.monotonic()
+            for price in later_prices(self._cloud, history.rentals(), sighted_at):
+                self.record(price)
         newly_ended = [each for each in history.rentals() if each.name in ended]
         for rental in newly_ended:
             self._judge(rental, watching)

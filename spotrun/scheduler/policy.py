@@ -81,7 +81,7 @@ def _extensions(snapshot: Snapshot, renting: Renting, now: float) -> list[Extend
     """Hands the money that no new instance needs to those that are running out of time."""
 
     def work_left_s(rental: Rental) -> float:
-        return timing.winding_down_at(rental.stop_at, snapshot.limits.grace_s) - now
+        return timing.winding_down_at(budget.paid_until(rental, now), snapshot.limits.grace_s) - now
 
     working = [
         each

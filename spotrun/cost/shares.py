@@ -1,0 +1,108 @@
+"""Divides the bill among the trials, and each one's share by what it paid for."""
+
+from collections import defaultdict
+from dataclasses import dataclass, field
+
+from spotrun.cost import bill
+from spotrun.ledger.history import History, Rental
+from spotrun.ledger.records import NEVER_RAN, Claim, End
+
+_SHORTEST_ATTEMPT_S = 0.001
+
+
+@dataclass
+class Share:
+    useful: float = 0.0
+    lost: float = 0.0
+    overhead: float = 0.0  # boot, set-up and empty slots
+    s3: float = 0.0
+    machines_on_demand: float = 0.0  # in place of the first three
+
+    @property
+    def total(self) -> float:
+        return self.useful + self.lost + self.overhead + self.s3
+
+    @property
+    def on_demand(self) -> float:
+        return self.machines_on_demand + self.s3
+
+    def take(self, common: "Share", part: float) -> None:
+        self.overhead += common.overhead * part
+        self.s3 += common.s3 * part
+        self.machines_on_demand += common.machines_on_demand * part
+
+
+@dataclass
+class Division:
+    """`by_trial` and `unattributed` add up to the bill. The latter is empty once a trial has run."""
+
+    by_trial: defaultdict[str, Share] = field(default_factory=lambda: defaultdict(Share))
+    unattributed: Share = field(default_factory=Share)
+    stored_bytes: int = 0
+    storage_usd: float = 0.0
+
+
+def divide(history: History, now: float, code_bytes: int = 0) -> Division:
+    rentals = history.rentals()
+    hours = bill.active_hours(rentals, now)
+    division = Division(stored_bytes=code_bytes)
+    common = Share(s3=bill.schedulers_requests_usd(history) + bill.storage_usd(code_bytes, hours))
+    attempts_on: defaultdict[str, list[Claim | End]] = defaultdict(list)
+    for trial in history.trials:
+        if attempts := history.attempts(trial.id):
+            division.stored_bytes += (size := bill.stored_bytes(attempts))
+            division.by_trial[trial.id].s3 = bill.storage_usd(size, hours)
+            for attempt in attempts:
+                attempts_on[attempt.rental].append(attempt)
+    division.storage_usd = bill.storage_usd(division.stored_bytes, hours)
+    for rental in rentals:
+        rest = _charge_slots(rental, attempts := attempts_on[rental.name], division, now)
+        busy_s = sum(_seconds(each, now) for each in attempts)
+        for attempt in attempts:
+            division.by_trial[attempt.trial].take(rest, _seconds(attempt, now) / busy_s)
+        if not attempts:
+            common.take(rest, 1)
+    # What belongs to no instance that ran a trial is shared by all trials, in proportion.
+    shares = division.by_trial.values()
+    direct = sum(share.total for share in shares)
+    for share in shares:
+        share.take(common, share.total / direct if direct else 1 / len(shares))
+    if not shares:
+        division.unattributed = common
+    return division
+
+
+def lost_seconds(attempt: Claim | End) -> float:
+    """The work that a later attempt has to do again."""
+    if not isinstance(attempt, End) or attempt.reason not in ("interrupted", "lost", "unresumable"):
+        return 0.0
+    saved_at = None if attempt.reason == "unresumable" else attempt.saved_at
+    return max(0.0, attempt.ended_at - max(attempt.started_at, saved_at or 0))
+
+
+def _charge_slots(
+    rental: Rental, attempts: list[Claim | End], division: Division, now: float
+) -> Share:
+    """Charges each attempt for the time that it held a slot, and returns the instance's rest."""
+    launch, charges, hours = rental.launch, bill.charges(rental, now), bill.billed_hours(rental, now)
+    on_demand = (launch.on_demand_usd_h + launch.extras_usd_h) * hours
+    busy_s = sum(_seconds(each, now) for each in attempts)
+    slot_s = max(busy_s, launch.slots * hours * 3600)  # clocks can disagree
+    # On on-demand, neither the lost work nor the second boot would have been paid for.
+    was_taken = rental.is_reclaimed or bool(rental.ended and rental.ended.reason == NEVER_RAN)
+    for attempt in attempts:
+        held, lost = _seconds(attempt, now) / slot_s, lost_seconds(attempt) / slot_s
+        share = division.by_trial[attempt.trial]
+        share.useful += charges.machine * (held - lost)
+        share.lost += charges.machine * lost
+        share.machines_on_demand += on_demand * (held - lost * was_taken)
+    empty = 1 - busy_s / slot_s
+    return Share(
+        overhead=charges.machine * empty,
+        s3=charges.requests + charges.transfer,
+        machines_on_demand=0.0 if was_taken else on_demand * empty,
+    )
+
+
+def _seconds(attempt: Claim | End, now: float) -> float:
+    return max(_SHORTEST_ATTEMPT_S, bill.attempt_seconds(attempt, now))

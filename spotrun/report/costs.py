@@ -1,0 +1,105 @@
+"""What each trial, or each group of trials, paid for."""
+
+import json
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import Any
+
+from rich.console import RenderableType
+
+from spotrun.errors import InputError, suggest
+from spotrun.report import tables, wording
+from spotrun.report.sweep import Sweep, Trial
+
+PURPOSES = {
+    "useful_usd": "useful compute",
+    "lost_usd": "lost to interruptions",
+    "overhead_usd": "boot, set-up and idle",
+    "s3_usd": "S3",
+}
+AMOUNTS = [*PURPOSES, "cost_usd", "on_demand_cost_usd"]
+
+_HEADINGS = [">time", ">useful", ">lost", ">overhead", ">S3", ">cost", ">on-demand"]
+
+
+def by_purpose(sweep: Sweep) -> dict[str, float]:
+    if sweep.unattributed_cost_usd:
+        return {"unattributed": sweep.unattributed_cost_usd}
+    return {name: _sum(sweep.trials, field) for field, name in PURPOSES.items()}
+
+
+def by_item(sweep: Sweep) -> dict[str, float | None]:
+    bill = sweep.bill
+    return {
+        "instances": bill.compute_usd,
+        "disks": bill.disk_usd,
+        "addresses": bill.address_usd,
+        "S3 requests": bill.requests_usd,
+        "S3 storage": bill.storage_usd,
+        "transfer": bill.transfer_usd,
+    }
+
+
+def grouped(sweep: Sweep, names: Sequence[str]) -> list[dict[str, Any]]:
+    """The sums for each combination of these parameters' values, dearest first."""
+    known = tables.param_names(sweep.trials)
+    for name in names:
+        if name not in known:
+            hint = suggest(name, known) if known else "It has none, so leave out --by."
+            raise InputError(f"--by: `{name}` is not a parameter of {sweep.id}. {hint}")
+    groups: defaultdict[str, list[Trial]] = defaultdict(list)
+    for trial in sweep.trials:
+        groups[json.dumps({n: trial.params[n] for n in names if n in trial.params})].append(trial)
+    rows = [
+        {
+            "params": json.loads(values),
+            "trials": len(trials),
+            **{field: _sum(trials, field) for field in ["run_seconds", *AMOUNTS]},
+        }
+        for values, trials in groups.items()
+    ]
+    return sorted(rows, key=lambda row: -row["cost_usd"])
+
+
+def trials_table(sweep: Sweep) -> RenderableType:
+    names = tables.varying_params(sweep.trials)
+    rows = [
+        [trial.id, *(trial.params.get(name, "") for name in names), *_figures(vars(trial))]
+        for trial in sweep.trials
+    ]
+    return tables.table(["trial", *names, *_HEADINGS], rows)
+
+
+def groups_table(groups: list[dict[str, Any]], names: Sequence[str]) -> RenderableType:
+    rows = [
+        [*(group["params"].get(name, "") for name in names), group["trials"], *_figures(group)]
+        for group in groups
+    ]
+    return tables.table([*names, ">trials", *_HEADINGS], rows)
+
+
+def breakdown(sweep: Sweep) -> dict[str, str]:
+    def listed(amounts: dict[str, float] | dict[str, float | None]) -> str:
+        return ", ".join(
+            f"{name} {'not recorded' if usd is None else wording.money(usd)}"
+            for name, usd in amounts.items()
+        )
+
+    facts = {"spent on": listed(by_purpose(sweep)), "billed as": listed(by_item(sweep))}
+    if (size := sweep.bill.stored_bytes) and (usd := sweep.bill.storage_usd_month):
+        facts["stored"] = (
+            f"{wording.size(size)} in {sweep.location}, at {wording.money(usd)} a month on top"
+        )
+    if not sweep.simulated:
+        facts["to confirm"] = (
+            f"in Cost Explorer, filter by the tag spotrun:sweep = {sweep.id}. S3 is not under it."
+        )
+    return facts
+
+
+def _sum(trials: list[Trial], field: str) -> float:
+    return sum((getattr(trial, field) for trial in trials), 0.0)
+
+
+def _figures(row: dict[str, Any]) -> list[str]:
+    return [wording.duration(row["run_seconds"]), *(f"{row[field]:.4f}" for field in AMOUNTS)]
