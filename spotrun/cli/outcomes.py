@@ -1,11 +1,12 @@
 """The commands that show what came of a sweep."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 import spotrun
 from spotrun.cli import output
+from spotrun.cli.machine import with_a_machine
 from spotrun.cli.options import Csv, Json, SweepName
 from spotrun.errors import InputError
 
@@ -65,3 +66,21 @@ def cost(
 def _refuse_both(as_csv: bool, as_json: bool) -> None:
     if as_csv and as_json:
         raise InputError("Give --csv or --json, not both.")
+
+
+@with_a_machine
+def report(
+    sweep: SweepName = None,
+    to: Annotated[str, typer.Option(metavar="FILE", help="The page to write.")] = "report.html",
+    gpu_hours: Annotated[
+        float | None, typer.Option(metavar="N", help="Compare with owning at this use a month.")
+    ] = None,
+    as_json: Json = False,
+    **machine: Any,
+) -> None:
+    """Write a web page of the results, costs and timeline."""
+    file = spotrun.report(sweep, to=to, gpu_hours=gpu_hours, **machine)
+    if as_json:
+        output.print_json({"file": str(file)})
+    else:
+        output.say(f"Wrote {file}. It works offline, and holds no logs or code.")

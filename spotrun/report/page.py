@@ -1,0 +1,186 @@
+"""A sweep as one web page. The figures and words are made here, and report.js draws them."""
+
+import html
+import json
+import math
+from collections.abc import Mapping
+from datetime import datetime, timezone
+from importlib.resources import files
+from typing import Any
+
+from spotrun.report import costs, tables, wording
+from spotrun.report.comparison import Comparison, Way
+from spotrun.report.sweep import Sweep, Trial, ranked, score
+from spotrun.report.timeline import elapsed_s, timeline
+from spotrun.report.wording import counted, duration, money, printable
+from spotrun.resources import template
+
+Curve = list[tuple[int, float | None]]
+
+_METRICS_SHOWN = 4
+_LONGEST_LABEL = 80
+
+
+def page(sweep: Sweep, curves: list[tuple[Trial, Curve]], comparison: Comparison) -> str:
+    now, names = datetime.now(timezone.utc), tables.varying_params(sweep.trials)
+    data = {
+        "about": _about(sweep),
+        "warning": _warning(sweep),
+        "metric": sweep.metric or "",
+        "tiles": _tiles(sweep, names, now),
+        "leaderboard": _leaderboard(sweep, names),
+        "results": _results(sweep, names),
+        "curves": _curves(sweep, curves, names),
+        "timeline": timeline(sweep, now),
+        "cost": _cost(sweep),
+        "owning": _owning(comparison),
+    }
+    return template(
+        "report.html",
+        title=html.escape(printable(sweep.name)),
+        # With no `<`, nothing in the data can end its script element.
+        data=json.dumps(data, separators=(",", ":"), allow_nan=False).replace("<", "\\u003c"),
+        plotly=(files("plotly") / "package_data/plotly.min.js").read_text(encoding="utf-8"),
+        script=template("report.js"),
+    )
+
+
+def _about(sweep: Sweep) -> str:
+    commit = f", from commit {sweep.git_commit[:10]}" if sweep.git_commit else ""
+    changed = " with uncommitted changes" * sweep.git_dirty
+    submitted = f"{sweep.created_at.astimezone():%Y-%m-%d %H:%M %Z}"
+    return f"Sweep {sweep.id}, submitted {submitted}{commit}{changed}."
+
+
+def _warning(sweep: Sweep) -> str:
+    state = "has failed" if sweep.state == "failed" else f"is {sweep.state}"
+    lines = [f"This sweep {state}. {sweep.reason or ''}"] * (sweep.state != "finished")
+    lines += ["It ran in the sandbox: results are real, and costs are simulated."] * sweep.simulated
+    return "\n".join(lines)
+
+
+def _tiles(sweep: Sweep, names: list[str], now: datetime) -> list[tuple[str, str, str]]:
+    tiles = [
+        ("Trials", f"{len(sweep.trials):,}", wording.progress(sweep)),
+        ("Cost", money(sweep.cost_usd), wording.spend(sweep)),
+        ("On on-demand", money(sweep.on_demand_cost_usd), wording.saving(sweep)),
+        (
+            "Time",
+            duration(elapsed_s(sweep, now)),
+            f"{counted(len(sweep.instances), 'instance')}, "
+            f"{sum(each.reclaimed for each in sweep.instances)} reclaimed",
+        ),
+    ]
+    if sweep.metric and (best := sweep.best):
+        value = wording.metric(best, sweep.metric)
+        tiles.insert(0, (f"Best {sweep.metric}", value, _label(best, names)))
+    return tiles
+
+
+def _label(trial: Trial, names: list[str]) -> str:
+    shown = wording.params({name: trial.params[name] for name in names if name in trial.params})
+    label = printable(f"{trial.id} {shown}")
+    return label if len(label) <= _LONGEST_LABEL else f"{label[:_LONGEST_LABEL]}..."
+
+
+def _leaderboard(sweep: Sweep, names: list[str]) -> dict[str, Any]:
+    def cell(value: object, text: object) -> list[object]:
+        is_number = type(value) is int or (type(value) is float and math.isfinite(value))
+        return [printable(text), value] if is_number else [printable(text)]
+
+    metrics = tables.metric_names(sweep)[:_METRICS_SHOWN]
+    rows = [
+        [
+            cell(rank, rank),
+            [trial.id],
+            *(cell(trial.params.get(name), trial.params.get(name, "")) for name in names),
+            *(cell(trial.metrics.get(name), wording.metric(trial, name)) for name in metrics),
+            [trial.state],
+            cell(round(trial.run_seconds, 3), duration(trial.run_seconds)),
+            cell(round(trial.cost_usd, 8), money(trial.cost_usd)),
+        ]
+        for rank, trial in enumerate(ranked(sweep), start=1)
+    ]
+    return {"columns": ["rank", "trial", *names, *metrics, "state", "time", "cost"], "rows": rows}
+
+
+def _results(sweep: Sweep, names: list[str]) -> dict[str, Any]:
+    points = [
+        {"usd": trial.cost_usd, "value": value, "state": trial.state, "label": _label(trial, names)}
+        for trial in sweep.trials
+        if (value := score(sweep, trial)) is not None
+    ]
+    note = f"{'Higher' if sweep.goal == 'maximize' else 'Lower'} is better."
+    if missing := sum(bool(trial.attempts) for trial in sweep.trials) - len(points):
+        note += f" Left out, with no value: {counted(missing, 'trial')}."
+    return {"points": points, "note": note if points else _why_no_values(sweep)}
+
+
+def _curves(sweep: Sweep, curves: list[tuple[Trial, Curve]], names: list[str]) -> dict[str, Any]:
+    lines = [
+        {
+            "trial": trial.id,
+            "label": _label(trial, names),
+            "x": [count for count, _ in curve],
+            "y": [value for _, value in curve],
+        }
+        for trial, curve in curves
+        if curve
+    ]
+    note = f"The best {counted(len(lines), 'trial')}, with the leaders in colour."
+    return {"lines": lines, "note": note if lines else _why_no_values(sweep)}
+
+
+def _why_no_values(sweep: Sweep) -> str:
+    return f"No values of {sweep.metric} are stored." if sweep.metric else "The spec has no metric."
+
+
+def _cost(sweep: Sweep) -> dict[str, Any]:
+    def bars(amounts: Mapping[str, float | None]) -> list[tuple[str, float, str]]:
+        total = sweep.cost_usd or 1
+        return [
+            (name, usd or 0, "not recorded" if usd is None else f"{money(usd)} ({usd / total:.0%})")
+            for name, usd in amounts.items()
+        ]
+
+    note = "By purpose, and by AWS's items. An estimate from AWS's published prices and rules."
+    if usd := sweep.bill.storage_usd_month:
+        note += f" Keeping the files costs a further {money(usd)} a month."
+    purposes, items = bars(costs.by_purpose(sweep)), bars(costs.by_item(sweep))
+    return {"note": note, "purposes": purposes, "items": items}
+
+
+def _owning(comparison: Comparison) -> dict[str, Any]:
+    words = {
+        "verdict": comparison.verdict,
+        "assumptions": [*comparison.warnings, *comparison.assumptions],
+    }
+    owned, capacity = comparison.owned, comparison.capacity_gpu_hours
+    if not owned or not capacity or not owned.usd_per_gpu_hour:
+        return words | {"lines": []}
+    rented = {"spot": comparison.spot, "on-demand": comparison.on_demand}
+    crossings = [
+        (hours, _usd_month(way, hours))
+        for way in rented.values()
+        if way and way.break_even_gpu_hours
+        if math.isfinite(hours := way.break_even_gpu_hours.likely)
+    ]
+    # Far enough to see the lines cross, and no further than the machine can go.
+    most = capacity.likely
+    if len(crossings) == len(rented):
+        most = min(most, 1.5 * max(hours for hours, _ in crossings)) or most
+    fixed, rate = owned.fixed_usd_month, owned.usd_per_gpu_hour
+    band = [fixed, fixed + rate.low * most, fixed + rate.high * most]
+    lines: list[dict[str, Any]] = [
+        {"name": name, "x": [0, most], "y": [way.fixed_usd_month, _usd_month(way, most)]}
+        for name, way in (rented | {f"own {comparison.machine}": owned}).items()
+        if way
+    ]
+    if rate.low < rate.high:
+        lines.append({"name": "range of speeds", "x": [0, most, most], "y": band, "is_range": True})
+    axis = f"{comparison.rented_gpu} hours of work a month"
+    return words | {"lines": lines, "crossings": crossings, "axis": axis}
+
+
+def _usd_month(way: Way, hours: float) -> float:
+    return way.fixed_usd_month + (way.usd_per_gpu_hour.likely if way.usd_per_gpu_hour else 0) * hours
