@@ -7,6 +7,7 @@ from spotrun.errors import CloudError, InputError, SpotrunError
 if TYPE_CHECKING:
     from spotrun.api import (
         Attempt,
+        Bill,
         Check,
         Comparison,
         GpuToBuy,
@@ -34,6 +35,7 @@ if TYPE_CHECKING:
         plan,
         prices,
         pull,
+        report,
         results,
         resume,
         schema,
@@ -46,6 +48,7 @@ __version__ = "0.1.0"
 
 __all__ = [
     "Attempt",
+    "Bill",
     "Check",
     "CloudError",
     "Comparison",
@@ -76,6 +79,7 @@ __all__ = [
     "plan",
     "prices",
     "pull",
+    "report",
     "results",
     "resume",
     "schema",

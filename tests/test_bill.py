@@ -5,6 +5,7 @@ from types import SimpleNamespace
 import pytest
 from helpers import make_launch
 from hypothesis import given
+from ledgers import history_of, sweep_of
 from hypothesis import strategies as st
 
 from spotrun.ledger.history import History
@@ -27,25 +28,6 @@ from spotrun.scheduler import budget
 
 GB = 2**30
 DISK_AND_ADDRESS = {"disk_gb": 73, "extras_usd_h": 0.008 + 0.005}  # 73 GB at $0.08 for 730 hours
-
-
-def history_of(*events, **usage):
-    trials = [TrialDefinition(name, {"odd": name != "y"}) for name in "xyz"]
-    history = History(trials, retries=0)
-    history.apply(events)
-    history.usage = usage
-    return history
-
-
-def sweep_of(*events, now=99_999, **usage):
-    manifest = Manifest("s", "s", 0, Job("train"), {}, 10, True, None, False, "0")
-    ledger = SimpleNamespace(
-        manifest=manifest,
-        settings=manifest,
-        history=history_of(*events, **usage),
-        store=SimpleNamespace(bucket="b", prefix=""),
-    )
-    return summarise(ledger, now)
 
 
 def split(trial):

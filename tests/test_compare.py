@@ -7,8 +7,9 @@ import socket
 from dataclasses import MISSING, fields
 from datetime import datetime, timedelta, timezone
 
+import ledgers
 import pytest
-from helpers import cli, cli_json, project, write
+from helpers import cli, cli_json, make_launch, project, write
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from pytest import approx
@@ -17,6 +18,7 @@ import spotrun
 from spotrun import Attempt, Instance, Sweep, Trial
 from spotrun.api.comparing import compare_sweep
 from spotrun.cost.ownership import Machine, Owning
+from spotrun.ledger.records import End
 
 # $100 a month of wear, and $0.10 for a busy hour.
 PLAIN = {
@@ -46,7 +48,7 @@ def sweep_of(runs, cost_usd=1.0, market="spot", state="finished"):
             Trial,
             id=str(number),
             run_seconds=3600 * (end - start),
-            attempts=[made(Attempt, instance=kind, started_at=at(start), ended_at=at(end))],
+            attempts=[made(Attempt, instance=kind, started_at=at(start), ended_at=at(end), lost_seconds=0)],
         )
         for number, (kind, start, end) in enumerate(runs)
     ]
@@ -67,6 +69,12 @@ def sweep_of(runs, cost_usd=1.0, market="spot", state="finished"):
     return made(
         Sweep, id="s", state=state, simulated=False, trials=trials, instances=instances, **costs
     )
+
+
+def test_an_owned_machine_does_not_redo_what_a_reclaim_lost():
+    lost = End("x", 1, "a", 0, 3600, "lost", saved_at=1800)
+    sweep = ledgers.sweep_of(make_launch(), lost, End("x", 2, "a", 3600, 7200, "succeeded"))
+    assert compare_sweep(sweep, {}).gpu_hours == approx(1.5)
 
 
 def test_dettmers_160_experiments_cost_0_0094_each():

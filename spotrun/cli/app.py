@@ -10,7 +10,7 @@ from typing import Annotated
 import typer
 
 import spotrun
-from spotrun.cli import account, buying, market, output, sandbox
+from spotrun.cli import account, buying, market, outcomes, output, sandbox
 from spotrun.cli.options import (
     Csv,
     Detach,
@@ -179,28 +179,9 @@ def logs(
         print(piece, end="", flush=True)
 
 
-@app.command()
-@on_an_account
-def results(
-    sweep: SweepName = None,
-    overrides: Annotated[
-        list[str] | None,
-        typer.Option(
-            "--set", metavar="metric.KEY=VALUE", help="Rank by another metric or pattern."
-        ),
-    ] = None,
-    as_csv: Csv = False,
-    as_json: Json = False,
-) -> None:
-    """Show the leaderboard."""
-    _show_trials(spotrun.results(sweep, overrides=overrides or ()), as_csv, as_json, ranking=True)
-
-
-@app.command()
-@on_an_account
-def cost(sweep: SweepName = None, as_csv: Csv = False, as_json: Json = False) -> None:
-    """Show each experiment's cost, beside on-demand's."""
-    _show_trials(spotrun.status(sweep), as_csv, as_json, ranking=False)
+app.command()(on_an_account(outcomes.results))
+app.command()(on_an_account(outcomes.cost))
+app.command()(on_an_account(outcomes.report))
 
 
 @app.command()
@@ -293,20 +274,6 @@ def _show_status(sweep: "spotrun.Sweep", as_json: bool) -> None:
         output.print_json(sweep.to_json())
     else:
         output.show(status_view(sweep))
-
-
-def _show_trials(sweep: "spotrun.Sweep", as_csv: bool, as_json: bool, *, ranking: bool) -> None:
-    from spotrun.report import spreadsheet, tables
-
-    if as_csv and as_json:
-        raise InputError("Give --csv or --json, not both.")
-    if as_csv:
-        print(spreadsheet.trials_csv(sweep, with_metrics=ranking), end="")
-    elif as_json:
-        output.print_json(sweep.to_json())
-    else:
-        table = tables.leaderboard(sweep) if ranking else tables.cost_table(sweep)
-        output.show(tables.headline(sweep), table, "", tables.bill_view(sweep))
 
 
 def main() -> None:

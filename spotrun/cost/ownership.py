@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass
 
-HOURS_A_MONTH = 730
+from spotrun.cost.offers import HOURS_A_MONTH
 MONTHS_A_YEAR = 12
 NEVER = math.inf
 

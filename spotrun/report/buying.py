@@ -7,7 +7,7 @@ from rich.table import Column, Table
 
 from spotrun.report.comparison import Comparison, Hardware, Range, Way
 from spotrun.report.ranges import between, dollars, long_duration, number
-from spotrun.report.tables import _table, text
+from spotrun.report.tables import table, text
 from spotrun.report.wording import counted, money
 
 
@@ -55,7 +55,7 @@ def _ways_table(found: Comparison) -> Table:
             row("break-even, GPU-hours a month", number, lambda way: way.break_even_gpu_hours),
             row("payback, months", number, lambda way: way.payback_months),
         ]
-    return _table(["", *(f">{name}" for name in ways)], rows)
+    return table(["", *(f">{name}" for name in ways)], rows)
 
 
 def hardware_view(found: Hardware) -> RenderableType:
@@ -91,7 +91,7 @@ def _buy_table(found: Hardware) -> Table:
         for each in found.buy
     ]
     headings = ["GB", "speed", "price", "speed\n/$1000", "supply\nW", "RAM\nGB", "CPU\nthreads"]
-    return _table(["GPU", *(f">{name}" for name in headings)], rows)
+    return table(["GPU", *(f">{name}" for name in headings)], rows)
 
 
 def _rent_table(found: Hardware) -> Table:
@@ -109,7 +109,7 @@ def _rent_table(found: Hardware) -> Table:
         for each in found.rent
     ]
     headings = ["GB", "speed", "spot", "on-\ndemand", "speed\n/$", "budget\nhours"]
-    return _table(["GPU", "instance", *(f">{name}" for name in headings)][: len(rows[0])], rows)
+    return table(["GPU", "instance", *(f">{name}" for name in headings)][: len(rows[0])], rows)
 
 
 def _bullets(lines: Iterable[str], style: str = "") -> Table:

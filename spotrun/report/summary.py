@@ -3,7 +3,7 @@
 from datetime import datetime, timezone
 
 from spotrun.cost import bill, forecast
-from spotrun.cost.shares import Division, Share, divide
+from spotrun.cost.shares import Division, Share, divide, lost_seconds
 from spotrun.ledger import keys, timing
 from spotrun.ledger.history import History, Rental
 from spotrun.ledger.records import Claim, End, Metrics
@@ -127,6 +127,7 @@ def _attempt(attempt: Claim | End, instance: Instance | None) -> Attempt:
         ended_at=_moment(end.ended_at) if end else None,
         end=end.reason if end else None,
         exit_status=end.exit_status if end else None,
+        lost_seconds=lost_seconds(attempt),
     )
 
 

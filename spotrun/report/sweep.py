@@ -16,6 +16,8 @@ class Attempt:
     None while it runs.
     """
     exit_status: int | None
+    lost_seconds: float
+    """Its work after its last checkpoint, if it was interrupted."""
 
 
 @dataclass(frozen=True, kw_only=True)

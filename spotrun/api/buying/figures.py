@@ -7,7 +7,8 @@ from spotrun.api.buying import sentences
 from spotrun.api.buying.owning import Purchase
 from spotrun.api.buying.work import Work
 from spotrun.cost.gpus import Gpu, speed_range
-from spotrun.cost.ownership import HOURS_A_MONTH, Owning
+from spotrun.cost.offers import HOURS_A_MONTH
+from spotrun.cost.ownership import Owning
 from spotrun.report.comparison import Comparison, Range, Way, exactly, spread
 from spotrun.report.sweep import Sweep
 

@@ -11,13 +11,14 @@ from spotrun.api.pricing import TABLE_PRICES
 from spotrun.aws import catalog
 from spotrun.cost.bill import MINIMUM_S
 from spotrun.cost.gpus import FILLS_A_GPU_S, Gpu, gpu_of, speed_ratio
-from spotrun.cost.offers import InstanceType, Offer, extras_usd_h
-from spotrun.cost.ownership import HOURS_A_MONTH
+from spotrun.cost.offers import HOURS_A_MONTH, InstanceType, Offer, extras_usd_h
 from spotrun.errors import InputError
 from spotrun.report.sweep import Instance, Sweep
 from spotrun.report.wording import counted, duration, money
 from spotrun.scheduler.supply import DEFAULT_DISK_GB
 from spotrun.spec.model import TrialNeeds
+
+_NO_TIME_S = 1e-5  # dates are rounded to microseconds
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -126,16 +127,16 @@ def sweep_work(sweep: Sweep, needs: TrialNeeds, memory_gb: float | None) -> Work
 
 
 def _runs(sweep: Sweep) -> dict[str, list[_Run]]:
-    """By instance."""
+    """By instance, and without the work that interruptions lost."""
     runs = defaultdict(list)
     for trial in sweep.trials:
         left_s = trial.run_seconds  # what remains is that of the attempt still running
         for attempt in trial.attempts:
             start = attempt.started_at.timestamp()
             end = attempt.ended_at.timestamp() if attempt.ended_at else start + left_s
-            if end > start:
-                left_s -= end - start
-                runs[attempt.instance].append(_Run(trial.id, start, end))
+            left_s -= max(0, end - start)
+            if (kept_until := end - attempt.lost_seconds) > start + _NO_TIME_S:
+                runs[attempt.instance].append(_Run(trial.id, start, kept_until))
     return runs
 
 
@@ -184,7 +185,7 @@ def _assumptions(
     if on_demand := sum(each.market != "spot" for each in sweep.instances):
         yield f"Spot reprices its {counted(on_demand, 'on-demand instance')} at {TABLE_PRICES}."
     if any(each.reclaimed for each in sweep.instances):
-        yield "Work redone after a reclaim counts everywhere, though only spot would redo it."
+        yield "Work redone after a reclaim counts for spot alone."
     if main:
         packed = ", however many shared it" * (needs.gpus < 1)
         yield f"A GPU-hour is an hour in which one {main.name} held a trial{packed}."

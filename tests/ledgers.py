@@ -1,0 +1,28 @@
+"""Sweeps made from events, with no bucket."""
+
+from types import SimpleNamespace
+
+from spotrun.ledger.history import History
+from spotrun.ledger.records import Job, Manifest, TrialDefinition
+from spotrun.report.summary import summarise
+
+XYZ = [TrialDefinition(name, {"odd": name != "y"}) for name in "xyz"]
+
+
+def history_of(*events, trials=XYZ, **usage):
+    history = History(trials, retries=0)
+    history.apply(events)
+    history.usage = usage
+    return history
+
+
+def sweep_of(*events, now=99_999, spec=None, **history):
+    job = Job("train", metric_name="loss")
+    manifest = Manifest("s", "s", 0, job, spec or {}, 10, True, None, False, "0")
+    ledger = SimpleNamespace(
+        manifest=manifest,
+        settings=manifest,
+        history=history_of(*events, **history),
+        store=SimpleNamespace(bucket="b", prefix=""),
+    )
+    return summarise(ledger, now)
