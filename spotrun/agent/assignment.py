@@ -10,6 +10,8 @@ from spotrun.ledger.records import Job, parse
 # Relative to the agent's folder.
 ASSIGNMENT_FILE = "assignment.json"
 CODE_FOLDER = "work/code"
+DATA_FOLDER = "data"
+SECRETS_FILE = "secrets.json"
 LOG_FILE = "agent.log"
 READY_FILE = "ready"
 ATTEMPTS_FOLDER = "attempts"

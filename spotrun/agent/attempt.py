@@ -14,11 +14,13 @@ from spotrun import command
 from spotrun.agent.checkpoints import Checkpoints
 from spotrun.agent.environment import write_shell_settings
 from spotrun.agent.health import Broken
+from spotrun.agent.judging import Judge, Reports
 from spotrun.agent.metrics import MetricsFile, PrintedMetric
 from spotrun.agent.orphans import Orphanage
 from spotrun.agent.patience import patiently
 from spotrun.agent.process import UserProcess
 from spotrun.agent.queue import Work
+from spotrun.agent.secrecy import Mask
 from spotrun.agent.shutdown import Shutdown
 from spotrun.agent.workspace import Workspace, files_in, signature
 from spotrun.ledger import keys
@@ -43,6 +45,8 @@ class Surroundings:
     shutdown: Shutdown
     orphanage: Orphanage
     check_health: Callable[[], None]
+    judge: Judge
+    secrets: list[str]
 
 
 class _Schedule:
@@ -76,9 +80,13 @@ class Attempt:
         self._work = work
         self._space = space
         self._log = LogWriter(store, keys.trial_log(claim.trial, claim.attempt), space.log)
-        self._printed = PrintedMetric(job.metric_name, job.metric_pattern)
-        self._written = MetricsFile(space.metrics, job.metric_name)
-        self._checkpoints = Checkpoints(store, claim, space, job.outputs)
+        self._mask = Mask(around.secrets, self._write_log)
+        self._printed_reports, self._written_reports = Reports(job), Reports(job)
+        count_printed = self._printed_reports.add if job.brackets else None
+        self._printed = PrintedMetric(job.metric_name, job.metric_pattern, count_printed)
+        self._written = MetricsFile(space.metrics, job.metric_name, self._written_reports.add)
+        self._is_beaten = False
+        self._checkpoints = Checkpoints(store, claim, space, job.outputs, self._printed_reports)
         self._logs_due = _Schedule(_FIRST_LOG_UPLOAD_S, _SLOWEST_LOG_UPLOAD_S * around.slots, 4)
         self._checkpoint_due = _Schedule(_FIRST_CHECKPOINT_S, job.checkpoint_every_s, 2)
         self._metrics_uploaded: tuple[int, int] | None = None
@@ -100,6 +108,11 @@ class Attempt:
     def saved_bytes(self) -> int:
         return self._checkpoints.newest_bytes
 
+    @property
+    def _reports(self) -> Reports:
+        """A value that is both printed and written counts once."""
+        return self._written_reports if self._written_reports.count else self._printed_reports
+
     def sync_now(self) -> None:
         self._logs_due.hurry()
         self._checkpoint_due.hurry()
@@ -111,7 +124,6 @@ class Attempt:
         space.params.write_text(json.dumps(params))
         bad = bad_checkpoints(self._work.earlier)
         self._printed.found = patiently(lambda: self._checkpoints.restore(bad))
-        argv = command.argv(self._job.command, params)
         env = env | {
             "SPOTRUN_TRIAL": self.claim.trial,
             "SPOTRUN_ATTEMPT": str(self.claim.attempt),
@@ -121,6 +133,7 @@ class Attempt:
             "SPOTRUN_METRICS": str(space.metrics),
             "PWD": str(space.work),
         }
+        argv = command.argv(self._job.command, params, env)
         write_shell_settings(space.shell, env, space.work)
         self._started_at = self._ended_at = self._active_at = time.time()
         if self._around.shutdown.begun:
@@ -148,7 +161,9 @@ class Attempt:
             syncer.join()
         self._printed.finish()
         self._written.read_again()
+        self._around.judge.is_beaten(self._work.trial, self._reports.rungs)  # for others to beat
         self._mention_uncollected()
+        self._mask.finish()
         # Time may be short, and the checkpoint holds the outputs too.
         is_saved = self._reason == "interrupted" and self._save_checkpoint({})
         patiently(self._log.upload_new)
@@ -170,6 +185,7 @@ class Attempt:
             self.saved_at,
             sum(file.stat().st_size for file in [self._space.log, *uploaded] if file.exists()),
             self._checkpoints.stored_bytes,
+            self._reports.count,
         )
 
     def discard(self) -> None:
@@ -192,6 +208,8 @@ class Attempt:
         now, timeout_s, stall_s = time.time(), self._job.timeout_s, self._job.stall_s
         if self.disowned or self._around.shutdown.begun:
             return "interrupted"
+        if self._is_beaten:
+            return "stopped"
         if timeout_s and now - self._started_at >= timeout_s:
             return "timeout"
         if stall_s and now - self._active_at >= stall_s:
@@ -205,6 +223,8 @@ class Attempt:
             self._say(f"Stopped at trial.timeout, after {self._job.timeout_s:g} s.")
         elif self._reason == "stalled":
             self._say(f"Stopped at trial.stall, after {self._job.stall_s:g} s with no activity.")
+        elif self._reason == "stopped":
+            self._say(f"Stopped early, as its {self._job.metric_name} fell behind the others'.")
         elif self._reason == "interrupted":
             self._say("Interrupted.")
         elif self._reason == "failed":
@@ -236,6 +256,7 @@ class Attempt:
 
     def _sync_logs(self) -> None:
         self._written.read_new()
+        self._is_beaten |= self._around.judge.is_beaten(self._work.trial, self._reports.rungs)
         if not self._logs_due.due:
             return
         self._log.upload_new()
@@ -259,7 +280,7 @@ class Attempt:
                 self._say(f"The trial wrote no file of its own that matches `{pattern}`.")
 
     def _save_checkpoint(self, uploaded: dict[Path, str]) -> bool:
-        keep_older, printed = self._reason != "succeeded", self._printed.found
+        keep_older, printed = self._reason not in ("succeeded", "stopped"), self._printed.found
         save = partial(self._checkpoints.save_final, uploaded, printed, keep_older)
         return self._left_in_order and patiently(save)
 
@@ -282,6 +303,9 @@ class Attempt:
     def _take_output(self, chunk: bytes) -> None:
         self._active_at = time.time()
         self._printed.feed(chunk)
+        self._mask.feed(chunk)
+
+    def _write_log(self, chunk: bytes) -> None:
         # On a full disk the pipe must still be drained, or the trial would hang.
         with suppress(OSError), self._space.log.open("ab") as log:
             log.write(chunk)

@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
+from spotrun.agent.judging import Reports
 from spotrun.agent.workspace import Workspace, files_in, last_change_in, links_in, signature
 from spotrun.ledger import keys
 from spotrun.ledger.files import inside, make_link, published_checkpoints
@@ -23,11 +24,12 @@ _ROW_BYTES = 2**20
 
 
 class Checkpoints:
-    def __init__(self, store: Store, claim: Claim, space: Workspace, patterns: list[str]) -> None:
+    def __init__(self, store: Store, claim: Claim, space: Workspace, patterns: list[str], reports: Reports) -> None:
         self._store = store
         self._claim = claim
         self._space = space
         self._patterns = patterns
+        self._reports = reports  # of the printed metric
         self._serial = 0
         self._known: dict[str, Checkpoint] = {}  # every manifest in S3, by key
         self._good: list[str] = []  # those to resume from, oldest first
@@ -79,6 +81,7 @@ class Checkpoints:
         for name, target in newest.links.items():
             make_link(self._place_of(name), self._place_of(target))
         self.restored = self._good[-1]
+        self._reports.count, self._reports.standing = newest.reports, newest.standing
         return newest.printed
 
     def save_running(self, open_for_writing: Callable[[], set[Path]], printed: Metrics) -> bool:
@@ -188,6 +191,7 @@ class Checkpoints:
         self._serial += 1
         trial, attempt = self._claim.trial, self._claim.attempt
         links = links_in(self._space.checkpoint)
+        reports = self._reports.count, self._reports.standing
         saved = {}
         for name, (file, seen) in files.items():
             if self._outdated:
@@ -206,6 +210,7 @@ class Checkpoints:
             {name: key for name, (key, _) in saved.items()},
             {f"checkpoint/{name}": f"checkpoint/{target}" for name, target in links.items()},
             printed,
+            *reports,
         )
         manifest = keys.checkpoint(trial, attempt, self._serial)
         self._known[manifest] = checkpoint

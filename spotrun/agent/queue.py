@@ -11,6 +11,7 @@ from functools import partial
 
 from spotrun.agent.assignment import Assignment
 from spotrun.agent.fuse import blown_by
+from spotrun.agent.judging import Judge, has_reached_target
 from spotrun.agent.patience import patiently
 from spotrun.ledger import keys, timing
 from spotrun.ledger.files import log_tail
@@ -43,14 +44,20 @@ class Queue:
         self._assignment = assignment
         self._may_judge = may_judge
         self._lock = threading.Lock()
+        self.judge = Judge(ledger, journal, assignment.job, self._lock)
         self._candidates: deque[TrialDefinition] = deque()
         self._looked_at = -math.inf
         self._looked_at_revision = 0.0
+        self._known_trials = 0
         self._any_succeeded = False
 
     @property
     def is_open(self) -> bool:
         return not self._history.stop and self._assignment.rental not in self._history.retired
+
+    @property
+    def expects_more(self) -> bool:
+        return self.is_open and self._history.may_grow and bool(self._history.control.scheduler)
 
     def take(self, last_chance: bool) -> Work | None:
         """Claims a trial. With `last_chance`, None means that the ledger has none to give."""
@@ -58,7 +65,8 @@ class Queue:
         with self._lock:
             revised = history.revised_at != self._looked_at_revision
             look_due = last_chance or time.monotonic() >= self._looked_at + timing.HEARTBEAT_S
-            if revised or (look_due and not self._candidates):
+            has_grown = len(history.trials) > self._known_trials
+            if revised or ((look_due or has_grown) and not self._candidates):
                 self._look()
             while self._candidates and self.is_open:
                 trial = self._candidates.popleft()
@@ -80,7 +88,9 @@ class Queue:
         standing = patiently(partial(self._ledger.end, end))
         with self._lock:
             self._record(standing)
-            self._any_succeeded |= standing.reason == "succeeded"
+            self._any_succeeded |= standing.reason in ("succeeded", "stopped")
+            if standing.reason == "succeeded":
+                self._check_target()
             state = self._history.state(trial.id)
             if state == "pending":
                 self._candidates.appendleft(trial)
@@ -106,6 +116,7 @@ class Queue:
         history, lane, lanes = self._history, self._assignment.lane, self._assignment.lanes
         patiently(self._ledger.read_control)
         self._looked_at_revision = history.revised_at
+        self._known_trials = len(history.trials)
         # Taken before the reading, in case this process is frozen in between.
         silent_since = self._ledger.store.now() - timing.STALE_S if self._may_judge() else 0
         # Not the claims, which are a long list. One that no journal tells of shows in a collision.
@@ -120,11 +131,20 @@ class Queue:
         self._candidates = deque([trial for trial in pending if trial.id in in_lane] + others)
         self._looked_at = time.monotonic()
 
+    def _check_target(self) -> None:
+        job = self._assignment.job
+        if job.metric_target is None or self._history.control.target_reached:
+            return
+        if job.repeat:
+            patiently(self._ledger.read_claims)  # the other replicates may have ended elsewhere
+        if has_reached_target(self._history, job):
+            patiently(self._ledger.mark_target_reached)
+
     def _check_fuse(self) -> None:
         history, store = self._history, self._ledger.store
         patiently(self._ledger.read_journals)
         patiently(self._ledger.read_claims)
-        self._any_succeeded = any(history.state(each.id) == "succeeded" for each in history.trials)
+        self._any_succeeded = any(history.state(each.id) in ("succeeded", "stopped") for each in history.trials)
         if self._any_succeeded or not (failures := blown_by(history, time.time())):
             return
         last = failures[-1]

@@ -11,10 +11,11 @@ from functools import partial
 from pathlib import Path
 
 from spotrun import command
-from spotrun.agent import environment, image
+from spotrun.agent import data, environment, image
 from spotrun.agent.assignment import (
     ATTEMPTS_FOLDER,
     CODE_FOLDER,
+    DATA_FOLDER,
     SHELL_FILE,
     Assignment,
     attempt_name,
@@ -27,6 +28,7 @@ from spotrun.agent.patience import patiently
 from spotrun.agent.process import UserProcess
 from spotrun.agent.pulse import Pulse
 from spotrun.agent.queue import Queue, Work
+from spotrun.agent.secrecy import Mask, take_secrets
 from spotrun.agent.shutdown import Shutdown
 from spotrun.agent.slots import Slot, make_slots
 from spotrun.agent.workspace import Code, Workspace
@@ -41,6 +43,7 @@ class Worker:
         self._folder = folder
         self._assignment = assignment
         self._job = assignment.job
+        self._secrets = take_secrets(folder)
         self.shutdown = Shutdown(assignment.stop_at, self._job.grace_s)
         self._ledger = ledger
         self._active: dict[Future[None], Attempt] = {}
@@ -69,7 +72,7 @@ class Worker:
         try:
             image.wait_for_boot()
             self._check_health()
-            env = self._set_up(environment.shared_environment(self._folder, self._job.env))
+            env = self._set_up(environment.shared_environment(self._folder, self._own_variables()))
             if env:
                 environment.write_shell_settings(self._folder / SHELL_FILE, env, self._code.folder)
                 patiently(pulse.upload_log)  # an idle instance is ended with no warning
@@ -89,6 +92,13 @@ class Worker:
         pulse.enter("crashed" if fault else "done", fault)
         patiently(pulse.journal.flush)
 
+    def _own_variables(self) -> dict[str, str]:
+        return self._job.env | self._secrets | {"SPOTRUN_DATA": str(self._folder / DATA_FOLDER)}
+
+    def _may_go_on(self) -> bool:
+        self._pulse.tick()
+        return not self.shutdown.begun
+
     def _may_stay(self) -> bool:
         history = self._ledger.history
         is_called_off = history.stop and history.stop.state != "failed"
@@ -99,21 +109,26 @@ class Worker:
         """Returns the trials' environment, if they are to run."""
         if patiently(self._ledger.read_control).stop:
             return None
+        (folder := self._folder / DATA_FOLDER).mkdir()
+        if self._job.data and not data.fetch(self._ledger, folder, self._may_go_on):
+            return None
+        data.link_into(self._code.folder, folder, self._job.data)
         if not self._job.setup:
             return env
         environment.write_shell_settings(self._folder / SHELL_FILE, env, self._code.folder)
         image.wait_for_apt(lambda: not self.shutdown.begun)
         noted = self._folder / "after-setup"
         script = environment.noting_environment(self._job.setup, noted)
-        process = UserProcess([command.BASH, "-e", "-c", script], self._code.folder, env, _echo)
+        mask = Mask(self._secrets.values(), _echo)
+        process = UserProcess([command.BASH, "-e", "-c", script], self._code.folder, env, mask.feed)
         while not process.exited.wait(0.1):
-            self._pulse.tick()
-            if self.shutdown.begun:
+            if not self._may_go_on():
                 process.kill()
                 return None
         if process.exit_status == 0 and self._code.folder.is_dir():
             return environment.following_activation(env, noted)
         process.kill()
+        mask.finish()
         self._report_failed_setup(process)
         return None
 
@@ -140,6 +155,8 @@ class Worker:
             self.shutdown,
             Orphanage(),
             self._check_health,
+            self._queue.judge,
+            list(self._secrets.values()),
         )
         if (replaced := self._assignment.replaces) and not self.shutdown.begun:
             patiently(partial(self._ledger.release, replaced))
@@ -160,6 +177,8 @@ class Worker:
                         return
                     elif time.time() < handed_over_by and self._queue.is_running_on(replaced):
                         self._rest("idle", timing.HEARTBEAT_S / 10)
+                    elif self._queue.expects_more and time.time() < idle_since + timing.HEARTBEAT_S:
+                        self._rest("idle", timing.HEARTBEAT_S / 15)
                     elif kept_s:
                         self._rest("kept", min(kept_s, timing.HEARTBEAT_S))
                     elif self._queue.doubts_others(idle_since):
@@ -193,14 +212,22 @@ class Worker:
 
     def _run_attempt(self, attempt: Attempt, work: Work, slot: Slot, env: dict[str, str]) -> None:
         attempt.run(env | slot.env)
-        self._free_slots.append(slot)
-        self._changed.set()
-        if self._queue.finish(work.trial, attempt.save()):
+        # This result may reach the target, and then the next trial must not start.
+        if is_freed := self._job.metric_target is None:
+            self._free(slot)
+        has_failed = self._queue.finish(work.trial, attempt.save())
+        if not is_freed:
+            self._free(slot)
+        if has_failed:
             self._kept.add(attempt.discard)
         else:
             attempt.discard()
         if attempt.broken:
             raise attempt.broken
+
+    def _free(self, slot: Slot) -> None:
+        self._free_slots.append(slot)
+        self._changed.set()
 
 
 def _echo(chunk: bytes) -> None:

@@ -17,12 +17,13 @@ from spotrun.report.check import Check
 from spotrun.report.comparison import Comparison, GpuToBuy, GpuToRent, Hardware, Range, Way
 from spotrun.report.plan import Plan, PlannedPool, PlannedTrial
 from spotrun.report.simulation import Price, Simulation
-from spotrun.report.sweep import Attempt, Bill, Instance, Leftover, Sweep, Trial
+from spotrun.report.sweep import Attempt, Bill, Combination, Instance, Leftover, Sweep, Trial
 
 __all__ = [
     "Attempt",
     "Bill",
     "Check",
+    "Combination",
     "Comparison",
     "GpuToBuy",
     "GpuToRent",

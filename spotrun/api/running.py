@@ -9,6 +9,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from spotrun import __version__
+from spotrun.api import provisions
 from spotrun.api.drafting import Draft
 from spotrun.api.planning import Planner
 from spotrun.api.reading import open_ledger, read_sweep
@@ -31,6 +32,7 @@ from spotrun.scheduler.access import SshAccess
 from spotrun.scheduler.launcher import Launcher
 from spotrun.scheduler.loop import Mandate, Scheduler
 from spotrun.scheduler.observer import Observer
+from spotrun.scheduler.searching import Search
 from spotrun.scheduler.snapshot import Limits
 from spotrun.scheduler.supply import Supply, listed_offers
 from spotrun.ship.archives import pack_agent, pack_code
@@ -57,18 +59,23 @@ def submit(
     if first is not None and first < 1:
         raise InputError(f"`first` must be at least 1, not {first}.")
     whole = Draft.load(spec, overrides)
-    draft = replace(whole, trials=whole.trials[:first])
-    later = len(whole.trials) - len(draft.trials)
+    secrets, cloud = provisions.secrets_of(whole.source), Cloud()
+    whole = replace(whole, data=[*whole.data, *provisions.stored_data(cloud, whole.source)])
+    draft = whole.cut_to(first)
+    later = whole.trial_count - draft.trial_count
     notes = [f"It then pauses, and `resume` runs the other {later:,}."] if later else []
-    cloud = Cloud()
     account, supply, plan = _agree(cloud, draft, cloud.region, notes, confirm)
     with _empty_cargo() as cargo:
+        cargo.secrets.update(secrets)
         pack_code(draft.selection, cargo.code)
         bucket = provide(cloud, account, supply, plan.pools[0].region)
         access = SshAccess(cloud, supply.sites, cargo.client_key)
-        ledger = create_sweep(bucket, _manifest(draft, cloud, first), whole.trials, cargo.code)
+        pieces = provisions.upload(bucket, draft.data, on_message)
+        manifest = _manifest(draft, cloud, first)
+        ledger = create_sweep(bucket, manifest, whole.trials, cargo.code, pieces)
         with (lease := Lease(ledger)).held():
-            mandate = Mandate(lease, Launcher(cloud, ledger, supply, access, cargo), detach)
+            launcher = Launcher(cloud, ledger, supply, access, cargo)
+            mandate = Mandate(lease, launcher, Search(ledger, lease, draft.source.spec), detach)
             _schedule(cloud, ledger, draft, supply, mandate, on_update, on_message)
     return _conclude(ledger, on_update)
 
@@ -100,6 +107,7 @@ def resume(
         ledger.store.download(keys.CODE, cargo.code)
         draft, revision = revise(ledger, cargo.code, overrides, budget, retry_failed)
         if draft.trials:
+            cargo.secrets.update(provisions.secrets_of(draft.source))
             spent = summarise(ledger, ledger.store.now()).cost_usd
             notes = [f"{wording.money(spent)} of the budget is already spent."]
             if budget is None and any(not each.ended for each in draft.rentals):
@@ -111,7 +119,8 @@ def resume(
             provide(cloud, account, supply, ledger.bucket.region)
             access = SshAccess(cloud, supply.sites, cargo.client_key)
             lease.revise(revision)
-            mandate = Mandate(lease, Launcher(cloud, ledger, supply, access, cargo), detach)
+            launcher = Launcher(cloud, ledger, supply, access, cargo)
+            mandate = Mandate(lease, launcher, Search(ledger, lease, draft.source.spec), detach)
             _schedule(cloud, ledger, draft, supply, mandate, on_update, on_message)
         else:
             on_message(f"{ledger.manifest.id} has no trial left to run.")
@@ -145,7 +154,7 @@ def _agree(
     cloud: Cloud, draft: Draft, region: str, notes: list[str], confirm: Callable[[Plan], bool]
 ) -> tuple[Account, Supply, Plan]:
     listed = listed_offers(draft.source, region)
-    found = survey(cloud, draft.source, listed, len(draft.trials), draft.limits)
+    found = survey(cloud, draft.source, listed, draft.trial_count, draft.limits)
     if not (account := found.account) or not (supply := found.supply):
         failures = [wording.finding(each) for each in found.checks if each.status == "failed"]
         raise CloudError(

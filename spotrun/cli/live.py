@@ -77,8 +77,8 @@ class LiveView:
             was_reclaimed = instance.reclaimed and instance.ended_at
             if self._changed(instance.id, state) and (was_reclaimed or not self._redraws):
                 self.say(f"{instance.id} ({instance.instance_type}, {instance.zone}): {state}")
-        ended = [t for t in sweep.trials if t.state in ("succeeded", "failed")]
-        news = [trial for trial in ended if self._changed(trial.id, trial.state)]
+        ended = [t for t in sweep.trials if t.state in ("succeeded", "stopped", "failed")]
+        news = [trial for trial in ended if self._changed(trial.id, trial.state) and trial.attempts]
         for trial in news:
             self._announce(sweep, trial)
         for instance in sweep.instances:
@@ -138,7 +138,7 @@ class LiveView:
             result = (
                 f" {sweep.metric}={wording.metric(trial, sweep.metric)}" if sweep.metric else ""
             )
-            self.say(f"{trial.id} succeeded: {params}{result}")
+            self.say(f"{trial.id} {trial.state}: {params}{result}")
         if sweep.metric and sweep.metric not in trial.metrics and not self._warned_of_metric:
             self._warned_of_metric = True
             self.say(

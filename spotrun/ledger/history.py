@@ -23,13 +23,14 @@ from spotrun.ledger.records import (
     Priced,
     Refused,
     Revision,
+    Rung,
     Started,
     Stop,
     TrialDefinition,
 )
 from spotrun.ledger.usage import Usage
 
-TrialState = Literal["pending", "running", "succeeded", "failed"]
+TrialState = Literal["pending", "running", "succeeded", "stopped", "failed"]
 
 
 @dataclass(frozen=True)
@@ -100,6 +101,7 @@ class History:
         self.trials = trials
         self.retries = retries
         self.first = first
+        self.is_open_ended = False
         self.control = Control()
         self.revised_at = 0.0
         self.retired: set[str] = set()
@@ -108,6 +110,7 @@ class History:
         self.usage: dict[str, Usage] = {}  # likewise
         self.progress: dict[str, dict[str, Metrics]] = {}  # by rental, then running trial
         self.saved_at: dict[str, dict[str, float]] = {}  # likewise, of its last checkpoint
+        self.rungs: defaultdict[int, dict[str, float | None]] = defaultdict(dict)  # then by trial
         self._attempts: defaultdict[str, dict[int, Claim | End]] = defaultdict(dict)
         self._launches: dict[str, Launch] = {}
         self._refused: set[str] = set()
@@ -121,8 +124,18 @@ class History:
     def stop(self) -> Stop | None:
         return self.control.stop
 
+    @property
+    def may_grow(self) -> bool:
+        """Whether the search has trials that are yet to be chosen."""
+        return self.is_open_ended and not (self.control.search_is_over or self.control.target_reached)
+
+    def add(self, trials: list[TrialDefinition]) -> None:
+        known = {trial.id for trial in self.trials}
+        self.trials = self.trials + [trial for trial in trials if trial.id not in known]
+
     def revise(self, revision: Revision) -> None:
-        self.trials = self.trials + revision.trials
+        self.add(revision.trials)
+        self.is_open_ended = revision.job.is_open_ended
         self.retries = revision.job.retries
         self.first = None
         self.revised_at = revision.at
@@ -136,6 +149,8 @@ class History:
                     self._attempts[event.trial].setdefault(event.attempt, event)
                 case End():
                     self._attempts[event.trial][event.attempt] = event
+                case Rung():
+                    self.rungs[event.bracket].setdefault(event.trial, event.value)
                 case Launch():
                     self._launches[event.rental] = event
                 case Refused():
@@ -171,9 +186,25 @@ class History:
         ends = [attempt for attempt in attempts if isinstance(attempt, End)]
         if any(end.reason == "succeeded" for end in ends):
             return "succeeded"
+        if any(end.reason == "stopped" for end in ends) or (not ends and self.control.target_reached):
+            return "stopped"
         forgiven = self._forgiven.get(trial, 0)
         failures = sum(end.reason in OWN_FAILURES and end.attempt > forgiven for end in ends)
         return "failed" if failures > self.retries else "pending"
+
+    def last_metrics(self, trial: str) -> Metrics:
+        """An attempt that was cut short before it reported leaves the one before standing."""
+        for each in reversed(self.attempts(trial)):
+            if not isinstance(each, End):
+                if found := self.progress.get(each.rental, {}).get(each.trial):
+                    return found
+            elif each.metrics or each.reason not in ("interrupted", "lost"):
+                return each.metrics
+        return {}
+
+    def value(self, trial: str, metric: str | None) -> float | None:
+        found = self.last_metrics(trial).get(metric or "")
+        return found if isinstance(found, int | float) else None
 
     def pending(self) -> list[TrialDefinition]:
         """The trials that an agent may claim."""

@@ -2,28 +2,30 @@
 
 import re
 import secrets
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from spotrun.errors import InputError, suggest
 from spotrun.ledger import keys
-from spotrun.ledger.records import Manifest, TrialDefinition, dump, parse
+from spotrun.ledger.records import Manifest, Piece, TrialDefinition, dump, parse
 from spotrun.ledger.store import Store
 from spotrun.ledger.sweep import Ledger
 
 
 def create_sweep(
-    bucket: Store, draft: Manifest, trials: list[TrialDefinition], code: Path
+    bucket: Store, draft: Manifest, trials: list[TrialDefinition], code: Path, pieces: Sequence[Piece] = ()
 ) -> Ledger:
     """Stores a sweep under a new id. It is indexed last, so a listed sweep is whole."""
-    draft = replace(draft, code_bytes=code.stat().st_size)
+    draft = replace(draft, code_bytes=code.stat().st_size, data_bytes=sum(each.size for each in pieces))
     while True:
         manifest = replace(draft, id=f"{_slug(draft.name)}-{secrets.token_hex(2)}")
         store = bucket.under(keys.sweep_prefix(manifest.id))
         if parse(Manifest, store.create(keys.MANIFEST, manifest)).created_at == draft.created_at:
             break
-    store.write(keys.TRIALS, dump(trials))
+    store.write(keys.batch(1), dump(trials))
+    if pieces:
+        store.write(keys.PIECES, dump(pieces))
     store.upload(keys.CODE, code)
     bucket.write(keys.index_entry(manifest.id, manifest.created_at), b"")
     return Ledger(bucket, manifest.id)

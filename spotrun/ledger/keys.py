@@ -1,15 +1,16 @@
-"""Every key in the bucket. All but the first two are relative to a sweep's prefix."""
+"""Every key in the bucket. All but the first three are relative to a sweep's prefix."""
 
 import re
 
 INDEX = "index/"
 REGIONS = "regions/"
+DATA = "sweeps/_data/"  # where instances' roles may read. No sweep has such an id
 
 MANIFEST = "sweep.json"
 CODE = "code.tar.gz"
 CONTROL = "control.json"
 RESULTS = "results.json"
-TRIALS = "queue/0001.json"
+PIECES = "data.json"
 CLAIMS = "claims/"
 JOURNALS = "journals/"
 SCHEDULER = "scheduler."  # starts the name of a scheduler's journal; an agent's is its rental
@@ -25,6 +26,10 @@ def indexed_sweep(key: str) -> str:
 
 def sweep_prefix(sweep: str) -> str:
     return f"sweeps/{sweep}/"
+
+
+def batch(number: int) -> str:
+    return f"queue/{number:04}.json"
 
 
 def revision(name: str) -> str:

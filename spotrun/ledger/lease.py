@@ -13,7 +13,7 @@ from dataclasses import replace
 
 from spotrun.errors import InputError, SpotrunError
 from spotrun.ledger import keys, timing
-from spotrun.ledger.records import Control, Revision, dump
+from spotrun.ledger.records import Control, Revision, TrialDefinition, dump
 from spotrun.ledger.store import AWS_ERRORS
 from spotrun.ledger.sweep import Ledger
 
@@ -76,8 +76,15 @@ class Lease:
                 old,
                 revisions=list(dict.fromkeys([*old.revisions, name])),
                 stop=None if old.stop == lifted else old.stop,
+                search_is_over=False,
             )
         )
+
+    def add_trials(self, trials: list[TrialDefinition]) -> None:
+        """If an earlier scheduler left a batch unannounced, that one is added in their place."""
+        number = self._ledger.history.control.batches + 1
+        self._ledger.store.create(keys.batch(number), trials)
+        self.change(lambda old: replace(old, batches=max(old.batches, number)))
 
     def _take(self, old: Control) -> Control:
         is_free = not old.scheduler or old.knock == self._name

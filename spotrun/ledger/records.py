@@ -12,7 +12,7 @@ FORMAT = 1
 
 Metrics = dict[str, Any]
 EndReason = Literal[
-    "succeeded", "failed", "timeout", "stalled", "interrupted", "lost", "unresumable"
+    "succeeded", "stopped", "failed", "timeout", "stalled", "interrupted", "lost", "unresumable"
 ]
 Phase = Literal["setup", "working", "idle", "kept", "reclaimed", "done", "crashed"]
 
@@ -40,6 +40,14 @@ class Job:
     checkpoint_every_s: float = 60
     stall_s: float | None = None
     keep_failed_s: float | None = None
+    data: dict[str, str | None] = field(default_factory=dict)  # each set's place in the code
+    metric_target: float | None = None
+    repeat: list[str] = field(default_factory=list)  # the parameters that tell replicates apart
+    is_open_ended: bool = False  # a scheduler adds trials
+    # Of early stopping:
+    brackets: list[int] = field(default_factory=list)
+    eta: float = 3
+    strict: bool = False
 
 
 @dataclass(frozen=True)
@@ -59,6 +67,7 @@ class Manifest:
     first: int | None = None  # run only this many trials, until a revision
     deadline_at: float | None = None
     code_bytes: int = 0  # as stored
+    data_bytes: int = 0
 
 
 @dataclass(frozen=True)
@@ -108,6 +117,9 @@ class Control:
     revisions: list[str] = field(default_factory=list)
     extensions: dict[str, Extension] = field(default_factory=dict)  # by rental
     released: list[str] = field(default_factory=list)  # rentals that must hand their trials back
+    batches: int = 1  # of trials
+    search_is_over: bool = False  # no more will be added, until a revision
+    target_reached: bool = False  # so no trial starts afresh
 
 
 @dataclass(frozen=True)
@@ -132,6 +144,16 @@ class End:
     saved_at: float | None = None  # its work until then is in a checkpoint
     stored_bytes: int = 0  # of its log, metrics and outputs
     checkpoint_bytes: int = 0  # of all the trial's checkpoints that it left
+    reports: int = 0  # values of the metric, counted only for early stopping
+
+
+@dataclass(frozen=True)
+class Rung:
+    """What a trial is judged by at one of early stopping's brackets."""
+
+    trial: str
+    bracket: int
+    value: float | None
 
 
 @dataclass(frozen=True)
@@ -218,17 +240,32 @@ class Checkpoint:
     files: dict[str, str]  # keys, by name
     links: dict[str, str] = field(default_factory=dict)  # the names that links lead to
     printed: Metrics = field(default_factory=dict)  # the metric as last seen in the log
+    # For early stopping: how often it has been printed, and what the trial is judged by.
+    reports: int = 0
+    standing: float | None = None
 
 
-Event = Claim | End | Launch | Refused | Started | Dismissed | Ended | Priced | AgentPhase
+@dataclass(frozen=True)
+class Piece:
+    """An object that holds part of a data set."""
+
+    dataset: str
+    key: str  # in the bucket, as sweeps share it
+    size: int
+    file: str | None = None  # None for a tar archive of small files
+    offset: int | None = None  # None for the whole file
+
+
+Event = Claim | End | Rung | Launch | Refused | Started | Dismissed | Ended | Priced | AgentPhase
 Record = (
-    Event | Job | Manifest | TrialDefinition | Stop | Revision | Extension | Control | Checkpoint
+    Event | Job | Manifest | TrialDefinition | Stop | Revision | Extension | Control | Checkpoint | Piece
 )
 _R = TypeVar("_R", bound=Record)
 
 _EVENT_KINDS: dict[str, type[Event]] = {
     "claim": Claim,
     "end": End,
+    "rung": Rung,
     "launch": Launch,
     "refused": Refused,
     "started": Started,

@@ -166,6 +166,11 @@ class Store:
         else:
             self._s3.upload_file(str(file), self.bucket, self.prefix + key)
 
+    def copy(self, key: str, bucket: str, source: Entry) -> None:
+        """Within S3. Tags are left behind, as reading them takes a further permission."""
+        options = {"CopySourceIfMatch": source.etag, "TaggingDirective": "REPLACE"}
+        self._s3.copy({"Bucket": bucket, "Key": source.key}, self.bucket, self.prefix + key, options)
+
     def download(self, key: str, file: Path) -> None:
         file.parent.mkdir(parents=True, exist_ok=True)
         self._s3.download_file(self.bucket, self.prefix + key, str(file))

@@ -34,7 +34,7 @@ class Ledger:
     def __init__(self, bucket: Store, sweep: str) -> None:
         self.bucket = bucket
         self.store = bucket.under(keys.sweep_prefix(sweep))
-        manifest, trials = self._read_all([keys.MANIFEST, keys.TRIALS])
+        manifest, trials = self._read_all([keys.MANIFEST, keys.batch(1)])
         if manifest and manifest["format"] > FORMAT:
             raise CloudError(
                 f"{sweep} was written by spotrun {manifest['spotrun_version']}, in a newer format. "
@@ -49,6 +49,7 @@ class Ledger:
         self.settings: Manifest | Revision = self.manifest  # the latest job, spec and budget
         definitions = [parse(TrialDefinition, trial) for trial in trials]
         self.history = History(definitions, self.manifest.job.retries, self.manifest.first)
+        self.history.is_open_ended = self.manifest.job.is_open_ended
         self._etags: dict[str, str] = {}
         self._full_segments: set[str] = set()
         self._control_lock = threading.Lock()
@@ -115,6 +116,9 @@ class Ledger:
             for body in self._read_all([keys.revision(name) for name in unread]):
                 self.settings = parse(Revision, body)
                 self.history.revise(self.settings)
+            numbers = range(self.history.control.batches + 1, control.batches + 1)
+            for body in self._read_all([keys.batch(number) for number in numbers]):
+                self.history.add([parse(TrialDefinition, trial) for trial in body])
             self.history.control = control
             return control
 
@@ -126,6 +130,9 @@ class Ledger:
     def release(self, rental: str) -> None:
         """Tells its agent to save its trials and leave."""
         self.change_control(lambda old: replace(old, released=sorted({*old.released, rental})))
+
+    def mark_target_reached(self) -> None:
+        self.change_control(lambda old: replace(old, target_reached=True))
 
     def claim(self, claim: Claim) -> Claim:
         """Tries to take an attempt, and returns the claim that holds it."""

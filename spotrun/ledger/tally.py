@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from mypy_boto3_s3 import S3Client
 
 _FREE = ("Delete", "Abort")
-_DEAR = ("Put", "List", "Upload", "Create", "Complete")
+_DEAR = ("Put", "Copy", "List", "Upload", "Create", "Complete")
 
 
 class Tally:

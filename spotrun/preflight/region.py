@@ -56,7 +56,7 @@ class RegionChecks:
                 groups = network.choose_groups(findings, fleet, region, vpc, address)
         with findings.about("image"):
             images = self._images()
-        disk_gb = self._disk_gb(images)
+        disk_gb = self._disk_gb(images, math.ceil(limits.data_gb))
         offers = [offer for offer in offers if offer.zone in subnets]
         if subnets and not offers:
             findings.fail(
@@ -95,12 +95,13 @@ class RegionChecks:
             self._findings.ok("image", f"{image.id}, {image.root_gb}GB: {image.name}")
         return images
 
-    def _disk_gb(self, images: dict[str, Image]) -> int:
+    def _disk_gb(self, images: dict[str, Image], data_gb: int) -> int:
         root_gb = max((image.root_gb for image in images.values()), default=0)
-        disk_gb = math.ceil(self._fleet.disk or max(DEFAULT_DISK_GB, root_gb + _FREE_DISK_GB))
-        if disk_gb < root_gb:
+        roomy_gb = max(DEFAULT_DISK_GB, root_gb + data_gb + _FREE_DISK_GB)
+        if (disk_gb := math.ceil(self._fleet.disk or roomy_gb)) < root_gb + data_gb:
+            what = "the image and `data` take" if data_gb else "the image alone takes"
             raise self._source.document.error(
-                ("fleet", "disk"), f"the image alone takes {root_gb}GB. Ask for more than that."
+                ("fleet", "disk"), f"{what} {root_gb + data_gb}GB. Ask for more than that."
             )
         return disk_gb
 

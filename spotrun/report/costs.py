@@ -9,6 +9,7 @@ from rich.console import RenderableType
 
 from spotrun.errors import InputError, suggest
 from spotrun.report import tables, wording
+from spotrun.report.standings import param_names, varying_params
 from spotrun.report.sweep import Sweep, Trial
 
 PURPOSES = {
@@ -42,7 +43,7 @@ def by_item(sweep: Sweep) -> dict[str, float | None]:
 
 def grouped(sweep: Sweep, names: Sequence[str]) -> list[dict[str, Any]]:
     """The sums for each combination of these parameters' values, dearest first."""
-    known = tables.param_names(sweep.trials)
+    known = param_names(sweep.trials)
     for name in names:
         if name not in known:
             hint = suggest(name, known) if known else "It has none, so leave out --by."
@@ -62,9 +63,9 @@ def grouped(sweep: Sweep, names: Sequence[str]) -> list[dict[str, Any]]:
 
 
 def trials_table(sweep: Sweep) -> RenderableType:
-    names = tables.varying_params(sweep.trials)
+    names = varying_params(sweep.trials)
     rows = [
-        [trial.id, *(trial.params.get(name, "") for name in names), *_figures(vars(trial))]
+        [trial.id, *(wording.param(trial.params.get(name, "")) for name in names), *_figures(vars(trial))]
         for trial in sweep.trials
     ]
     return tables.table(["trial", *names, *_HEADINGS], rows)

@@ -10,6 +10,7 @@ from typing import Any
 
 from spotrun.report import costs, tables, wording
 from spotrun.report.comparison import Comparison, Way
+from spotrun.report.standings import standings, varying_params
 from spotrun.report.sweep import Sweep, Trial, ranked, score
 from spotrun.report.timeline import elapsed_s, timeline
 from spotrun.report.wording import counted, duration, money, printable
@@ -22,13 +23,13 @@ _LONGEST_LABEL = 80
 
 
 def page(sweep: Sweep, curves: list[tuple[Trial, Curve]], comparison: Comparison) -> str:
-    now, names = datetime.now(timezone.utc), tables.varying_params(sweep.trials)
+    now, names = datetime.now(timezone.utc), varying_params(sweep.trials)
     data = {
         "about": _about(sweep),
         "warning": _warning(sweep),
         "metric": sweep.metric or "",
         "tiles": _tiles(sweep, names, now),
-        "leaderboard": _leaderboard(sweep, names),
+        "leaderboard": _leaderboard(sweep),
         "results": _results(sweep, names),
         "curves": _curves(sweep, curves, names),
         "timeline": timeline(sweep, now),
@@ -71,42 +72,35 @@ def _tiles(sweep: Sweep, names: list[str], now: datetime) -> list[tuple[str, str
             f"{sum(each.reclaimed for each in sweep.instances)} reclaimed",
         ),
     ]
-    if sweep.metric and (best := sweep.best):
-        value = wording.metric(best, sweep.metric)
-        tiles.insert(0, (f"Best {sweep.metric}", value, _label(best, names)))
+    if best := wording.best(sweep):
+        tiles.insert(0, (f"Best {sweep.metric}", best[0], _label(*best[1:], names)))
     return tiles
 
 
-def _label(trial: Trial, names: list[str]) -> str:
-    shown = wording.params({name: trial.params[name] for name in names if name in trial.params})
-    label = printable(f"{trial.id} {shown}")
+def _label(ids: str, params: dict[str, Any], names: list[str]) -> str:
+    shown = wording.params({name: params[name] for name in names if name in params})
+    label = printable(f"{ids}: {shown}")
     return label if len(label) <= _LONGEST_LABEL else f"{label[:_LONGEST_LABEL]}..."
 
 
-def _leaderboard(sweep: Sweep, names: list[str]) -> dict[str, Any]:
-    def cell(value: object, text: object) -> list[object]:
+def _leaderboard(sweep: Sweep) -> dict[str, Any]:
+    def packed(text: str, value: object) -> list[object]:
         is_number = type(value) is int or (type(value) is float and math.isfinite(value))
         return [printable(text), value] if is_number else [printable(text)]
 
-    metrics = tables.metric_names(sweep)[:_METRICS_SHOWN]
-    rows = [
-        [
-            cell(rank, rank),
-            [trial.id],
-            *(cell(trial.params.get(name), trial.params.get(name, "")) for name in names),
-            *(cell(trial.metrics.get(name), wording.metric(trial, name)) for name in metrics),
-            [trial.state],
-            cell(round(trial.run_seconds, 3), duration(trial.run_seconds)),
-            cell(round(trial.cost_usd, 8), money(trial.cost_usd)),
-        ]
-        for rank, trial in enumerate(ranked(sweep), start=1)
-    ]
-    return {"columns": ["rank", "trial", *names, *metrics, "state", "time", "cost"], "rows": rows}
+    headings, rows = standings(sweep, _METRICS_SHOWN)
+    return {
+        "columns": ["rank", *(heading.removeprefix(">") for heading in headings)],
+        "rows": [
+            [[str(rank), rank], *(packed(*cell) for cell in row)]
+            for rank, row in enumerate(rows, start=1)
+        ],
+    }
 
 
 def _results(sweep: Sweep, names: list[str]) -> dict[str, Any]:
     points = [
-        {"usd": trial.cost_usd, "value": value, "state": trial.state, "label": _label(trial, names)}
+        {"usd": trial.cost_usd, "value": value, "state": trial.state, "label": _label(trial.id, trial.params, names)}
         for trial in sweep.trials
         if (value := score(sweep, trial)) is not None
     ]
@@ -120,7 +114,7 @@ def _curves(sweep: Sweep, curves: list[tuple[Trial, Curve]], names: list[str]) -
     lines = [
         {
             "trial": trial.id,
-            "label": _label(trial, names),
+            "label": _label(trial.id, trial.params, names),
             "x": [count for count, _ in curve],
             "y": [value for _, value in curve],
         }

@@ -7,7 +7,7 @@ from typing import Any
 
 from spotrun.report.costs import AMOUNTS, PURPOSES
 from spotrun.report.sweep import Sweep
-from spotrun.report.tables import metric_names, param_names
+from spotrun.report.standings import metric_names, param_names
 
 _STARTS_A_FORMULA = ("=", "+", "-", "@", "\t", "\r")
 
@@ -18,6 +18,9 @@ def trials_csv(sweep: Sweep, *, with_metrics: bool) -> str:
     metrics = metric_names(sweep) if with_metrics else []
     amounts = ["cost_usd", "on_demand_cost_usd", *([] if with_metrics else PURPOSES)]
     own = ["state", "attempts", "run_seconds", *amounts]
+    spread = ["mean", "deviation", "count"] if with_metrics and sweep.repeat else []
+    own += [f"combination_{name}" for name in spread]
+    combinations = {trial: each for each in sweep.combinations for trial in each.trials}
     taken = {"trial", *own}
     rows: list[Sequence[object]] = [
         [
@@ -36,6 +39,7 @@ def trials_csv(sweep: Sweep, *, with_metrics: bool) -> str:
             len(trial.attempts),
             round(trial.run_seconds, 3),
             *(getattr(trial, name) for name in amounts),
+            *(getattr(combinations[trial.id], name) for name in spread),
         ]
         for trial in sweep.trials
     ]

@@ -19,14 +19,14 @@ def summarise(ledger: Ledger, now: float) -> Sweep:
     shares = [*division.by_trial.values(), division.unattributed]
     instances = {rental.name: _instance(rental, now) for rental in history.rentals()}
     trials = []
-    for trial in history.trials:
+    for trial in sorted(history.trials, key=lambda each: (len(each.id), each.id)):
         attempts, share = history.attempts(trial.id), division.by_trial.get(trial.id, Share())
         trials.append(
             Trial(
                 id=trial.id,
                 params=trial.params,
                 state=history.state(trial.id),
-                metrics=_last_metrics(history, attempts),
+                metrics=history.last_metrics(trial.id),
                 run_seconds=sum((bill.attempt_seconds(each, now) for each in attempts), 0.0),
                 cost_usd=share.total,
                 on_demand_cost_usd=share.on_demand,
@@ -39,6 +39,7 @@ def summarise(ledger: Ledger, now: float) -> Sweep:
         )
     state, reason = _state(ledger, trials, now)
     most = (ledger.settings.spec.get("fleet") or {}).get("max_instances") or DEFAULT_MAX_INSTANCES
+    saved_usd, saved_s = _saved_by_stopping(trials)
     rest = None if state == "running" else forecast.remaining(history, most)
     return Sweep(
         id=manifest.id,
@@ -60,9 +61,22 @@ def summarise(ledger: Ledger, now: float) -> Sweep:
         bill=_bill(history, division, now),
         estimated_remaining_usd=rest[0] if rest else None,
         estimated_remaining_seconds=rest[1] if rest else None,
+        early_stopping_saved_usd=saved_usd,
+        early_stopping_saved_seconds=saved_s,
+        repeat=manifest.job.repeat,
         trials=trials,
         instances=list(instances.values()),
     )
+
+
+def _saved_by_stopping(trials: list[Trial]) -> tuple[float | None, float | None]:
+    """Had each stopped trial run as long as the mean succeeded one, at the same cost a second."""
+    whole = [trial for trial in trials if trial.state == "succeeded"]
+    cut = [trial for trial in trials if trial.state == "stopped" and trial.attempts]
+    if not cut or not (whole_s := sum(trial.run_seconds for trial in whole)):
+        return None, None
+    saved_s = sum(max(0.0, whole_s / len(whole) - trial.run_seconds) for trial in cut)
+    return saved_s * sum(t.useful_usd + t.lost_usd for t in whole) / whole_s, saved_s
 
 
 def _bill(history: History, division: Division, now: float) -> Bill:
@@ -86,8 +100,8 @@ def _state(ledger: Ledger, trials: list[Trial], now: float) -> tuple[str, str | 
     if any(not rental.ended for rental in rentals):
         has_failed = history.stop and history.stop.state == "failed"
         return "running", history.stop.reason if history.stop and has_failed else None
-    if all(trial.state in ("succeeded", "failed") for trial in trials):
-        return "finished", None
+    if not history.may_grow and not any(each.state in ("pending", "running") for each in trials):
+        return "finished", "`metric.target` was reached." if history.control.target_reached else None
     if history.stop:
         return history.stop.state, history.stop.reason
     heartbeats = [at for name, at in history.heard_at.items() if name.startswith(keys.SCHEDULER)]
@@ -106,17 +120,6 @@ def _ran_out_of_money(rental: Rental, grace_s: float, since: float) -> bool:
         return False
     eaten_s = 3600 * bill.overdraft_usd(rental, ended.at) / rental.launch.bid_usd_h
     return ended.at >= max(since, timing.winding_down_at(rental.stop_at - eaten_s, grace_s))
-
-
-def _last_metrics(history: History, attempts: list[Claim | End]) -> Metrics:
-    """An attempt that was cut short before it reported leaves the one before standing."""
-    for each in reversed(attempts):
-        if not isinstance(each, End):
-            if found := history.progress.get(each.rental, {}).get(each.trial):
-                return found
-        elif each.metrics or each.reason not in ("interrupted", "lost"):
-            return each.metrics
-    return {}
 
 
 def _attempt(attempt: Claim | End, instance: Instance | None) -> Attempt:

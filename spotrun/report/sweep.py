@@ -1,5 +1,8 @@
 """A sweep as the API returns it and `--json` prints it."""
 
+import json
+import statistics
+from collections import defaultdict
 from dataclasses import asdict, dataclass
 from datetime import datetime
 from typing import Any
@@ -11,7 +14,7 @@ class Attempt:
     started_at: datetime
     ended_at: datetime | None
     end: str | None
-    """`succeeded`, `failed`, `timeout`, `stalled`, `interrupted`, `lost` or `unresumable`.
+    """`succeeded`, `stopped`, `failed`, `timeout`, `stalled`, `interrupted`, `lost` or `unresumable`.
 
     None while it runs.
     """
@@ -25,7 +28,7 @@ class Trial:
     id: str
     params: dict[str, Any]
     state: str
-    """`pending`, `running`, `succeeded` or `failed`."""
+    """`pending`, `running`, `succeeded`, `stopped` (early) or `failed`."""
     metrics: dict[str, Any]
     """The last value of each. NaN and infinity are None."""
     run_seconds: float
@@ -39,6 +42,24 @@ class Trial:
     """Its share of boot, set-up and idle time."""
     s3_usd: float
     attempts: list[Attempt]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Combination:
+    """The trials that differ only in their values of `repeat`."""
+
+    params: dict[str, Any]
+    trials: list[str]
+    count: int
+    """Of the trials behind the mean: the succeeded ones, or if there is none, all with a value."""
+    mean: float | None
+    """None if one of those has no number."""
+    deviation: float | None
+    """The sample's standard deviation. None for one trial."""
+    state: str
+    """`succeeded` if every trial did, and otherwise the others' commonest."""
+    run_seconds: float
+    cost_usd: float
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -101,22 +122,38 @@ class Sweep:
     estimated_remaining_usd: float | None
     """For a sweep that has stopped unfinished, from its succeeded trials; so are the seconds."""
     estimated_remaining_seconds: float | None
+    early_stopping_saved_usd: float | None
+    """Had the stopped trials run as long as the succeeded ones; so are the seconds."""
+    early_stopping_saved_seconds: float | None
+    repeat: list[str]
+    """The parameters that tell replicates apart."""
     trials: list[Trial]
     instances: list[Instance]
 
     @property
     def succeeded(self) -> bool:
-        """Whether every trial did."""
-        return all(trial.state == "succeeded" for trial in self.trials)
+        """Whether it is through, and every trial succeeded or was stopped early."""
+        is_through = self.state not in ("paused", "cancelled", "failed")
+        return is_through and all(trial.state in ("succeeded", "stopped") for trial in self.trials)
+
+    @property
+    def combinations(self) -> list[Combination]:
+        """Best first. Empty without `repeat`."""
+        groups: defaultdict[str, list[Trial]] = defaultdict(list)
+        for trial in self.trials if self.repeat else []:
+            groups[json.dumps(_shared(self, trial), sort_keys=True)].append(trial)
+        found = [_combination(self, trials) for trials in groups.values()]
+        return sorted(found, key=lambda each: _place(self, each.mean, each.state))
 
     @property
     def best(self) -> Trial | None:
-        """The succeeded trial with the best value of the metric."""
+        """The succeeded trial with the best value of the metric, in the best combination."""
         first = ranked(self)[0]
         return first if first.state == "succeeded" and score(self, first) is not None else None
 
     def to_json(self) -> dict[str, Any]:
-        return asdict(self, dict_factory=lambda pairs: {key: _plain(v) for key, v in pairs})
+        fields = asdict(self, dict_factory=lambda pairs: {key: _plain(v) for key, v in pairs})
+        return fields | {"combinations": [asdict(each) for each in self.combinations]}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -143,14 +180,39 @@ def score(sweep: Sweep, trial: Trial) -> float | None:
 
 
 def ranked(sweep: Sweep) -> list[Trial]:
-    """Best first. Unfinished trials come after succeeded ones, and those with no value last."""
+    """Best first, and with `repeat` by combination."""
+    ranks = {trial: n for n, each in enumerate(sweep.combinations) for trial in each.trials}
+    return sorted(
+        sweep.trials, key=lambda t: (ranks.get(t.id, 0), _place(sweep, score(sweep, t), t.state))
+    )
+
+
+def _place(sweep: Sweep, value: float | None, state: str) -> tuple[bool, bool, float]:
+    """Unfinished ones come after succeeded ones, and those with no value last."""
     sign = -1 if sweep.goal == "maximize" else 1
+    return value is None, state != "succeeded", sign * (value or 0)
 
-    def place(trial: Trial) -> tuple[bool, bool, float]:
-        value = score(sweep, trial)
-        return value is None, trial.state != "succeeded", sign * (value or 0)
 
-    return sorted(sweep.trials, key=place)
+def _shared(sweep: Sweep, trial: Trial) -> dict[str, Any]:
+    return {name: value for name, value in trial.params.items() if name not in sweep.repeat}
+
+
+def _combination(sweep: Sweep, trials: list[Trial]) -> Combination:
+    succeeded = [trial for trial in trials if trial.state == "succeeded"]
+    counted = succeeded or [trial for trial in trials if sweep.metric in trial.metrics]
+    values = [value for trial in counted if (value := score(sweep, trial)) is not None]
+    values = values if len(values) == len(counted) else []
+    others = [trial.state for trial in trials if trial.state != "succeeded"]
+    return Combination(
+        params=_shared(sweep, trials[0]),
+        trials=[trial.id for trial in trials],
+        count=len(counted),
+        mean=statistics.fmean(values) if values else None,
+        deviation=statistics.stdev(values) if len(values) > 1 else None,
+        state=statistics.mode(others or ["succeeded"]),
+        run_seconds=sum(trial.run_seconds for trial in trials),
+        cost_usd=sum(trial.cost_usd for trial in trials),
+    )
 
 
 def _plain(value: object) -> object:

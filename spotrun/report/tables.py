@@ -10,6 +10,7 @@ from spotrun.report import wording
 from spotrun.report.check import Check
 from spotrun.report.plan import Plan
 from spotrun.report.simulation import Price, Simulation
+from spotrun.report.standings import standings
 from spotrun.report.sweep import Instance, Leftover, Sweep, Trial, ranked
 from spotrun.report.wording import counted, duration, money, printable
 
@@ -83,9 +84,8 @@ def status_view(sweep: Sweep, *, live_only: bool = False) -> RenderableType:
     facts = {"trials": wording.progress(sweep), "spent": wording.spend(sweep)}
     if sweep.deadline:
         facts["deadline"] = f"{sweep.deadline.astimezone():%Y-%m-%d %H:%M}"
-    if sweep.metric and (best := sweep.best):
-        value = wording.metric(best, sweep.metric)
-        facts["best"] = f"{sweep.metric}={value} in {best.id}: {wording.params(best.params)}"
+    if best := wording.best(sweep):
+        facts["best"] = f"{sweep.metric}={best[0]} in {best[1]}: {wording.params(best[2])}"
     rows = [
         [
             i.id,
@@ -115,23 +115,9 @@ def headline(sweep: Sweep) -> Text:
 
 
 def leaderboard(sweep: Sweep, limit: int | None = None) -> RenderableType:
-    trials = ranked(sweep)[:limit]
-    names = varying_params(sweep.trials)
-    metrics = [sweep.metric] if sweep.metric else metric_names(sweep)[:_METRICS_SHOWN]
-    rows = [
-        [
-            trial.id,
-            *(trial.params.get(name, "") for name in names),
-            *(wording.metric(trial, name) for name in metrics),
-            trial.state,
-            duration(trial.run_seconds),
-            money(trial.cost_usd),
-        ]
-        for trial in trials
-    ]
-    right = [f">{name}" for name in metrics]
-    shown = table(["trial", *names, *right, "state", ">time", ">cost"], rows)
-    hidden = len(sweep.trials) - len(trials)
+    headings, rows = standings(sweep, _METRICS_SHOWN if not sweep.metric else 1)
+    shown = table(headings, ([cell.text for cell in row] for row in rows[:limit]))
+    hidden = len(rows) - len(rows[:limit])
     return Group(shown, *[text(f"... and {hidden:,} more; see `spotrun results`.")] * bool(hidden))
 
 
@@ -143,6 +129,9 @@ def bill_view(sweep: Sweep, **details: str) -> RenderableType:
         facts["unattributed"] = f"{money(sweep.unattributed_cost_usd)}, as no trial ran"
     if sweep.on_demand_cost_usd and any(each.market == "spot" for each in sweep.instances):
         facts["on-demand"] = f"{money(sweep.on_demand_cost_usd)}; {wording.saving(sweep)}"
+    if (usd := sweep.early_stopping_saved_usd) is not None:
+        time = duration(sweep.early_stopping_saved_seconds or 0)
+        facts["early stopping"] = f"saved about {money(usd)} and {time} of trial time"
     if reclaimed := [each for each in sweep.instances if each.reclaimed]:
         facts["reclaimed"] = counted(len(reclaimed), "instance")
         if free := sum(each.free for each in reclaimed):
@@ -231,27 +220,13 @@ def sweeps_table(sweeps: list[Sweep]) -> RenderableType:
             f"{sweep.created_at.astimezone():%Y-%m-%d %H:%M}",
             sweep.state,
             f"{sum(trial.state == 'succeeded' for trial in sweep.trials)}/{len(sweep.trials)}",
-            wording.metric(best, sweep.metric) if sweep.metric and (best := sweep.best) else "-",
+            best[0] if (best := wording.best(sweep)) else "-",
             money(sweep.cost_usd),
         ]
         for sweep in sweeps
     ]
     cost = ">simulated cost" if any(sweep.simulated for sweep in sweeps) else ">cost"
     return table(["sweep", "submitted", "state", ">succeeded", ">best", cost], rows)
-
-
-def param_names(trials: Iterable[Trial]) -> list[str]:
-    return list(dict.fromkeys(name for trial in trials for name in trial.params))
-
-
-def metric_names(sweep: Sweep) -> list[str]:
-    found = [name for trial in sweep.trials for name in trial.metrics]
-    return list(dict.fromkeys([sweep.metric, *found] if sweep.metric else found))
-
-
-def varying_params(trials: list[Trial]) -> list[str]:
-    names = param_names(trials)
-    return [n for n in names if len({repr(t.params.get(n)) for t in trials}) > 1] or names
 
 
 def fact_list(**facts: str) -> Table:

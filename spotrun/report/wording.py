@@ -5,6 +5,7 @@ import os
 import shlex
 from collections import Counter
 from collections.abc import Callable, Mapping
+from typing import Any
 
 from spotrun.report.check import Check
 from spotrun.report.sweep import Sweep, Trial
@@ -50,19 +51,38 @@ def printable(value: object) -> str:
 
 
 def params(values: Mapping[str, object]) -> str:
-    return " ".join(f"{name}={value}" for name, value in values.items())
+    return " ".join(f"{name}={param(value)}" for name, value in values.items())
+
+
+def param(value: object) -> str:
+    """A sampled number has 17 digits, which CSV and JSON keep."""
+    is_long = isinstance(value, float) and len(str(value)) > 12
+    return f"{value:.4g}" if is_long else str(value)
 
 
 def metric(trial: Trial, name: str) -> str:
-    value = trial.metrics.get(name, "-")
+    return number(trial.metrics.get(name, "-"))
+
+
+def number(value: object) -> str:
     if isinstance(value, float):
         return f"{value:#.5g}".rstrip(".")
     return "NaN" if value is None else str(value)
 
 
+def best(sweep: Sweep) -> tuple[str, str, dict[str, Any]] | None:
+    """The value, which trials have it, and their parameters."""
+    if not sweep.metric or not (trial := sweep.best):
+        return None
+    for first in sweep.combinations[:1]:
+        spread = "" if first.deviation is None else f" +/- {first.deviation:.2g}"
+        return number(first.mean) + spread, ", ".join(first.trials[:5]), first.params
+    return metric(trial, sweep.metric), trial.id, trial.params
+
+
 def progress(sweep: Sweep) -> str:
     states = Counter(trial.state for trial in sweep.trials)
-    others = [f"{states[s]:,} {s}" for s in ("failed", "running", "pending") if states[s]]
+    others = [f"{states[s]:,} {s}" for s in ("stopped", "failed", "running", "pending") if states[s]]
     return ", ".join([f"{states['succeeded']:,} of {len(sweep.trials):,} succeeded", *others])
 
 

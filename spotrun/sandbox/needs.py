@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from html import unescape
+from urllib.parse import unquote
 
 from spotrun.sandbox import backends
 from spotrun.sandbox.backends import ACCOUNT
@@ -64,6 +65,8 @@ def _s3(call: Call) -> Iterator[Need]:
         yield Need("s3:AbortMultipartUpload", f"{arn}/{key}")
     else:
         yield Need(f"s3:{_OF_AN_OBJECT.get(method, 'PutObject')}", f"{arn}/{key}")
+        if copied := call.request.headers.get("x-amz-copy-source"):
+            yield Need("s3:GetObject", f"arn:aws:s3:::{unquote(copied).lstrip('/')}")
         if "If-Match" in call.request.headers:
             yield Need("s3:GetObject", f"{arn}/{key}")
 

@@ -22,6 +22,7 @@ from spotrun.scheduler.observer import Observer
 from spotrun.scheduler.policy import can_be_left, decide
 from spotrun.scheduler.progress import progress_of
 from spotrun.scheduler.refusals import Refusal
+from spotrun.scheduler.searching import Search
 from spotrun.scheduler.snapshot import (
     Action,
     Extend,
@@ -44,6 +45,7 @@ class Mandate:
 
     lease: Lease
     launcher: Launcher
+    search: Search
     detach: bool = False  # leave once every instance has its agent
 
 
@@ -86,11 +88,15 @@ class Scheduler:
                     failures += 1
                     self._weather(error, failures, time.monotonic() - failing_since)
                 self._call_back(after_step)
-                # Polls cost money, so they slow down as the fleet settles.
-                pause = min((time.monotonic() - self._acted_at) / 60, timing.HEARTBEAT_S / 2)
-                self._interrupts.sleep(max(pause, _FASTEST_POLL_S))
+                self._interrupts.sleep(self._poll_s())
         if self._failure:
             raise self._failure
+
+    def _poll_s(self) -> float:
+        """Polls cost money, so they slow down as the fleet settles."""
+        pause = min((time.monotonic() - self._acted_at) / 60, timing.HEARTBEAT_S / 2)
+        longest = self._mandate.search.longest_poll_s if self._mandate else pause
+        return max(min(pause, longest), _FASTEST_POLL_S)
 
     def _call_back(self, callback: Callable[[], None]) -> None:
         """The caller's error is raised once the sweep has been brought to a stop."""
@@ -126,6 +132,8 @@ class Scheduler:
         history = self._history
         if not self._mandate and not history.stop and (history.pending() or history.open_claims()):
             return True  # it has been resumed
+        if self._mandate:
+            self._mandate.search.top_up(self._now(), self._poll_s())
         actions = decide(snapshot := self._snapshot(), self._observer.looked_at)
         endings = [action for action in actions if isinstance(action, Terminate)]
         self._act(endings)
@@ -213,7 +221,7 @@ class Scheduler:
         )
         return Snapshot(
             limits=self._limits,
-            pending=len(self._history.pending()),
+            pending=len(self._history.pending()) + (self._mandate.search.to_come if self._mandate else 0),
             pools=launcher.pools if launcher else (),
             rentals=rentals,
             running=Counter(claim.rental for claim in self._history.open_claims()),

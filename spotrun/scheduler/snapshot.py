@@ -28,6 +28,7 @@ class Limits:
     speeds_are_stated: bool = False  # and not guessed from specifications
     uploads_gb: float = 0  # of a trial
     bucket_region: str | None = None
+    data_gb: float = 0
 
 
 @dataclass(frozen=True)

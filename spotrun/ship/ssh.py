@@ -9,12 +9,12 @@ import threading
 import time
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import paramiko
 
-from spotrun.agent.assignment import ASSIGNMENT_FILE, CODE_FOLDER, LOG_FILE, READY_FILE, Assignment
+from spotrun.agent.assignment import ASSIGNMENT_FILE, CODE_FOLDER, LOG_FILE, READY_FILE, SECRETS_FILE, Assignment
 from spotrun.ledger.records import dump
 from spotrun.resources import template
 from spotrun.ship.archives import add_bytes
@@ -42,6 +42,7 @@ class Cargo:
     agent: Path
     code: Path
     client_key: KeyPair
+    secrets: dict[str, str] = field(default_factory=dict, repr=False)
 
 
 def ship(
@@ -83,6 +84,7 @@ def _deliver(transport: paramiko.Transport, cargo: Cargo, assignment: Assignment
             tarfile.open(fileobj=stream, mode="w|", bufsize=_BLOCK_BYTES) as tar,
         ):
             add_bytes(tar, ASSIGNMENT_FILE, dump(assignment))
+            add_bytes(tar, SECRETS_FILE, dump(cargo.secrets), mode=0o600)
             tar.add(cargo.agent, "agent.tar.gz")
             tar.add(cargo.code, "code.tar.gz")
     except OSError:
