@@ -6,6 +6,7 @@ from spotrun.ledger.history import History
 from spotrun.ledger.records import Job, Manifest, TrialDefinition
 from spotrun.report.summary import summarise
 
+JOB = Job("train", metric_name="loss")
 XYZ = [TrialDefinition(name, {"odd": name != "y"}) for name in "xyz"]
 
 
@@ -16,9 +17,8 @@ def history_of(*events, trials=XYZ, **usage):
     return history
 
 
-def sweep_of(*events, now=99_999, spec=None, **history):
-    job = Job("train", metric_name="loss")
-    manifest = Manifest("s", "s", 0, job, spec or {}, 10, True, None, False, "0")
+def sweep_of(*events, now=99_999, job=JOB, **history):
+    manifest = Manifest("s", "s", 0, job, {}, 10, True, None, False, "0")
     ledger = SimpleNamespace(
         manifest=manifest,
         settings=manifest,

@@ -26,13 +26,18 @@ def test_the_first_few_failures_stop_the_sweep_and_show_the_log(tmp_path, sandbo
 
 def test_a_few_bad_combinations_do_not_stop_it(tmp_path, sandbox):
     text = """
-        command: test ${n} = 0 && until [ -e ~/8 ]; do sleep 0.1; done || { touch ~/${n}; exit 1; }
+        command: sh train.sh
         parameters: {n: [0, 1, 2, 3, 4, 5, 6, 7, 8]}
         trial: {gpus: 0.5, timeout: 1m}
         fleet: {max_instances: 1, instance_types: g4dn.xlarge}
     """
+    # The first to start succeeds, once the eight others have failed.
+    (tmp_path / "train.sh").write_text(
+        "mkdir ~/bad 2>/dev/null || { touch ~/bad/$SPOTRUN_TRIAL; exit 1; }\n"
+        "until [ $(ls ~/bad | wc -l) = 8 ]; do sleep 0.1; done"
+    )
     sweep = spotrun.submit(project(tmp_path, text))
-    assert (sweep.state, ends(sweep)) == ("finished", [["succeeded"]] + [["failed"]] * 8)
+    assert (sweep.state, sorted(ends(sweep))) == ("finished", [["failed"]] * 8 + [["succeeded"]])
 
 
 def test_broken_instances_are_replaced_without_using_retries(tmp_path, inject, monkeypatch):

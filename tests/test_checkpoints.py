@@ -6,10 +6,11 @@ import sys
 import pytest
 
 from spotrun.agent.checkpoints import Checkpoints
+from spotrun.agent.judging import Reports
 from spotrun.agent.workspace import Code, Workspace, files_in
 from spotrun.aws.buckets import ensure_bucket
 from spotrun.aws.cloud import Cloud
-from spotrun.ledger.records import Claim
+from spotrun.ledger.records import Claim, Job
 
 
 @pytest.fixture
@@ -24,7 +25,8 @@ def attempt(store, tmp_path):
     def start(number):
         space = Workspace(Code(tmp_path / "code"), tmp_path / "scratch", str(number))
         space.create()
-        checkpoints = Checkpoints(store, Claim("0001", number, "a", 0), space, [])
+        claim, reports = Claim("0001", number, "a", 0), Reports(Job("train"))
+        checkpoints = Checkpoints(store, claim, space, [], reports)
         checkpoints.restore(set())
         return space, checkpoints
 

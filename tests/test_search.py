@@ -13,7 +13,7 @@ from helpers import project
 import spotrun
 from spotrun.agent.halving import rung_value, should_stop
 from spotrun.api.revising import added_trials, with_old_values
-from spotrun.search.outcomes import Outcome, has_reached_target
+from spotrun.search.outcomes import Outcome
 from spotrun.search.trials import first_trials, next_trials
 from spotrun.spec.document import Document
 from spotrun.spec.load import load_spec
@@ -203,14 +203,6 @@ def test_bayes_covers_every_distribution(load):
             assert type(x) is type(step or 0.0)
             assert cdf(x + half) > 0 and (x <= half or cdf(x - half) < 1)
 
-
-def test_the_target_counts_once_every_replicate_has_ended(load):
-    source = load(f"{BAYES}{UNIT}repeat: {{s: [1, 2]}}", "metric.target=0.2")
-    one, two = first_trials(source)[:2]
-    good = Outcome(one, "succeeded", 0.1)
-    assert not has_reached_target(source.spec, [good, Outcome(two, "running", 0.1)])
-    assert next_trials(source.spec, [good, Outcome(two, "succeeded", 0.4)], 1)
-    assert not next_trials(source.spec, [good, Outcome(two, "succeeded", 0.3)], 1)
 
 
 def test_a_plan_counts_what_bayes_will_add_or_runs_to_the_budget(tmp_path):

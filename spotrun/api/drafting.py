@@ -5,8 +5,9 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from spotrun.api import provisions
 from spotrun.aws import catalog
-from spotrun.cost.gpus import likely_speeds
+from spotrun.cost.gpus import FILLS_A_GPU_S, likely_speeds
 from spotrun.cost.offers import Quota
 from spotrun.ledger.history import Rental
 from spotrun.ledger.records import Job, TrialDefinition
@@ -19,18 +20,18 @@ from spotrun.ship.selection import IGNORE_FILE, Selection, select_files
 from spotrun.spec import units
 from spotrun.spec.load import SpecFile, load_spec
 
-_FILLS_A_GPU_S = 600  # a shorter trial is mostly start-up and small kernels
-
 
 @dataclass(frozen=True)
 class Draft:
     source: SpecFile
     trials: list[TrialDefinition]  # those to run now
     selection: Selection
+    data: provisions.Data = ()
     # Of a resumed sweep:
     rentals: Sequence[Rental] = ()
     learnt: Progress | None = None
     standing_deadline_at: float | None = None
+    stored_data_bytes: int = 0
     # Of the account, once it has been checked:
     quotas: dict[Quota, int] = field(default_factory=dict)
     bucket_region: str | None = None
@@ -40,7 +41,10 @@ class Draft:
     @classmethod
     def load(cls, spec: str | os.PathLike[str], overrides: Iterable[str]) -> "Draft":
         draft = cls.without_code(load_spec(Path(spec), overrides))
-        draft = replace(draft, selection=select_files(draft.source.workdir))
+        source = draft.source
+        data = provisions.local_data(source, Path(spec).parent)
+        selection = provisions.without_data(select_files(source.workdir), source, data)
+        draft = replace(draft, selection=selection, data=data)
         draft._check_size()
         return draft
 
@@ -54,6 +58,12 @@ class Draft:
         spec = self.source.spec
         most = most_trials(spec) if spec.is_open_ended and spec.run_cap else None
         return replace(self, still_to_choose=max(0, (most or 0) - chosen))
+
+    def cut_to(self, first: int | None) -> "Draft":
+        if first is None:
+            return self
+        trials, most = self.trials[:first], first if self.runs_to_budget else self.trial_count
+        return replace(self, trials=trials, still_to_choose=min(first, most) - len(trials))
 
     @property
     def trial_count(self) -> int:
@@ -76,8 +86,8 @@ class Draft:
 
     @property
     def job(self) -> Job:
-        spec = self.source.spec
-        return Job(
+        spec, halving = self.source.spec, self.source.spec.early_terminate
+        job = Job(
             command=spec.trial_command,
             setup=spec.setup,
             env=spec.env,
@@ -91,7 +101,14 @@ class Draft:
             checkpoint_every_s=spec.trial.checkpoint_every,
             stall_s=spec.trial.stall,
             keep_failed_s=spec.trial.keep_failed,
+            data={name: dataset.at for name, dataset in spec.data.items()},
+            metric_target=spec.metric.target if spec.metric else None,
+            repeat=list(spec.repeat),
+            is_open_ended=spec.is_open_ended,
         )
+        if not halving:
+            return job
+        return replace(job, brackets=halving.brackets, eta=halving.eta, strict=halving.strict)
 
     @property
     def limits(self) -> Limits:
@@ -109,11 +126,12 @@ class Draft:
             speeds_are_stated=bool(spec.trial.speed),
             uploads_gb=spec.trial.uploads,
             bucket_region=self.bucket_region,
+            data_gb=(self.stored_data_bytes or provisions.total_bytes(self.data)) / 2**30,
         )
 
     def _speeds(self) -> dict[str, float]:
         needs, fleet = self.source.spec.trial, self.source.spec.fleet
-        if needs.speed or needs.gpus < 1 or (needs.duration or 0) < _FILLS_A_GPU_S:
+        if needs.speed or needs.gpus < 1 or (needs.duration or 0) < FILLS_A_GPU_S:
             return {model.upper(): speed for model, speed in needs.speed.items()}
         return likely_speeds(
             {

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 from spotrun import command
+from spotrun.api import provisions
 from spotrun.api.drafting import Draft
 from spotrun.api.pricing import TABLE_PRICES, best_known_offers
 from spotrun.aws.cloud import Cloud
@@ -208,6 +209,7 @@ class Planner:
         is_local = script.endswith(".py") and not script.startswith(("/", "$"))
         if is_local and os.path.normpath(script) not in selection.sizes:
             yield f"`program` is {script}, which is not among the shipped files. Check `workdir`."
+        yield from provisions.notes(self._draft.source, self._draft.data)
         yield from search_notes(spec, self._draft.trials)
         if cost_usd > self._limits.budget_usd:
             yield "The estimate is above the budget, so the sweep will probably stop unfinished."

@@ -18,8 +18,9 @@ from spotrun.ledger.sweep import Ledger
 from spotrun.report import wording
 from spotrun.scheduler.budget import committed_usd
 from spotrun.scheduler.progress import progress_of
+from spotrun.scheduler.searching import outcomes
 from spotrun.search.space import Space
-from spotrun.search.trials import MAX_TRIALS, first_trials
+from spotrun.search.trials import MAX_TRIALS, first_trials, next_trials
 from spotrun.ship.archives import list_code
 from spotrun.spec.distributions import Axis, identity
 from spotrun.spec.document import Document
@@ -56,7 +57,8 @@ def revise(
     learnt = progress_of(history, ledger.settings.job, now)
     # One that is given again counts from now, even if it reads the same.
     standing_at = None if ("deadline",) in document.places else ledger.settings.deadline_at
-    draft = Draft(source, [], selection, history.rentals(), learnt, standing_at)
+    data_bytes = ledger.manifest.data_bytes
+    draft = Draft(source, [], selection, (), history.rentals(), learnt, standing_at, data_bytes)
     revision = Revision(
         at=now,
         job=draft.job,
@@ -67,8 +69,12 @@ def revise(
         retired=live if history.stop or _needs_new_instances(old, new) else [],
         deadline_at=draft.deadline_at(now),
     )
-    draft = replace(draft, trials=_unfinished(history, revision))
-    return draft.after(len(history.trials) + len(revision.trials)), revision
+    trials, chosen = _unfinished(history, revision), len(history.trials) + len(revision.trials)
+    if not trials and not history.control.target_reached:
+        # For the plan. The scheduler will choose the same.
+        trials = next_trials(new, outcomes(history, new), 1)
+        chosen += len(trials)
+    return replace(draft, trials=trials).after(chosen), revision
 
 
 def with_old_values(document: Document, old: Spec, stored: dict[str, Any]) -> Spec:

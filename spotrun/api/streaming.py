@@ -77,6 +77,6 @@ def _log_sources(ledger: Ledger, only: Trial | None) -> Iterator[tuple[str, str,
     for rental in [] if only else history.rentals():
         if rental.started:
             yield keys.instance_log(rental.name), rental.started.instance_id, bool(rental.ended)
-    for trial_id in [only.id] if only else [each.id for each in history.trials]:
+    for trial_id in [only.id] if only else sorted(each.id for each in history.trials):
         for attempt in history.attempts(trial_id):
             yield keys.trial_log(trial_id, attempt.attempt), trial_id, isinstance(attempt, End)

@@ -42,12 +42,3 @@ def mean_badness(spec: Spec, replicates: Sequence[Outcome]) -> float | None:
     if len(ended) < len(replicates) and math.inf not in ended:
         return None
     return math.fsum(each / len(ended) for each in ended)
-
-
-def has_reached_target(spec: Spec, outcomes: Sequence[Outcome]) -> bool:
-    """Whether some combination, with all its replicates ended, is as good as `metric.target`."""
-    if not spec.metric or spec.metric.target is None:
-        return False
-    target = badness(spec.metric.target, spec.metric.goal)
-    means = (mean_badness(spec, each) for each in by_combination(spec, outcomes).values())
-    return any(m is not None and (m <= target or math.isclose(m, target)) for m in means)

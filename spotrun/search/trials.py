@@ -12,7 +12,6 @@ from spotrun.search.outcomes import (
     Outcome,
     by_combination,
     combination_of,
-    has_reached_target,
     mean_badness,
 )
 from spotrun.search.space import Params, Space
@@ -52,12 +51,12 @@ def first_trials(source: SpecFile) -> list[TrialDefinition]:
 def next_trials(spec: Spec, outcomes: Sequence[Outcome], count: int) -> list[TrialDefinition]:
     """`count` more trials, rounded up to whole combinations, given every trial so far.
 
-    Fewer at `run_cap`, at `metric.target`, or when no untried combination is left.
+    Fewer at `run_cap`, or when no untried combination is left.
     """
     known = len(outcomes)
     wanted = math.ceil((known + count) / spec.replicates) * spec.replicates
     numbers = range(known, min(wanted, _capped(spec, MAX_TRIALS)))
-    if count < 1 or not numbers or not spec.is_open_ended or has_reached_target(spec, outcomes):
+    if count < 1 or not numbers or not spec.is_open_ended:
         return []
     groups = by_combination(spec, outcomes)
     params = itertools.chain(
