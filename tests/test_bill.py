@@ -1,29 +1,22 @@
 """Bills worked out by hand, from AWS's published rules and prices."""
 
-from types import SimpleNamespace
-
 import pytest
 from helpers import make_launch
 from hypothesis import given
-from ledgers import history_of, sweep_of
 from hypothesis import strategies as st
+from ledgers import history_of, sweep_of
 
-from spotrun.ledger.history import History
 from spotrun.ledger.records import (
     RECLAIMED,
     Claim,
     End,
     Ended,
-    Job,
-    Manifest,
     Priced,
     Refused,
     Started,
-    TrialDefinition,
 )
 from spotrun.ledger.usage import Usage
 from spotrun.report import costs
-from spotrun.report.summary import summarise
 from spotrun.scheduler import budget
 
 GB = 2**30

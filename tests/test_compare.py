@@ -48,7 +48,9 @@ def sweep_of(runs, cost_usd=1.0, market="spot", state="finished"):
             Trial,
             id=str(number),
             run_seconds=3600 * (end - start),
-            attempts=[made(Attempt, instance=kind, started_at=at(start), ended_at=at(end), lost_seconds=0)],
+            attempts=[
+                made(Attempt, instance=kind, started_at=at(start), ended_at=at(end), lost_seconds=0)
+            ],
         )
         for number, (kind, start, end) in enumerate(runs)
     ]

@@ -6,8 +6,8 @@ from contextlib import contextmanager
 
 import pytest
 from helpers import cli, make_launch, project
-from playwright.sync_api import sync_playwright
 from ledgers import sweep_of
+from playwright.sync_api import sync_playwright
 
 import spotrun
 from spotrun.api.comparing import compare_sweep

@@ -204,7 +204,6 @@ def test_bayes_covers_every_distribution(load):
             assert cdf(x + half) > 0 and (x <= half or cdf(x - half) < 1)
 
 
-
 def test_a_plan_counts_what_bayes_will_add_or_runs_to_the_budget(tmp_path):
     file = project(tmp_path, f"program: a.py\n{BAYES}{UNIT}trial: {{duration: 10m, gpus: 0.25}}")
     endless = spotrun.plan(file, offline=True)

@@ -17,11 +17,11 @@ ONE = "fleet: {max_instances: 1, instance_types: g4dn.xlarge}"
 
 def test_bayes_learns_as_it_goes_and_resumes_from_the_ledger(tmp_path, sandbox):
     text = f"""
-        command: [awk, -v, "x=${{x}}", 'BEGIN {{ print "loss=" (x - 0.3) ^ 2 + ENVIRON["SPOTRUN_TRIAL"] % 2 }}']
+        command: awk -v x=${{x}} -v s=${{seed}} 'BEGIN {{ print "loss=" (x - 0.3) ^ 2 + s }}'
         method: bayes
         run_cap: 24
         parameters: {{x: {{min: 0.0, max: 1.0}}}}
-        repeat: {{seed: [1, 2]}}
+        repeat: {{seed: [0, 1]}}
         metric: {{name: loss}}
         trial: {{gpus: 0.25}}
         {ONE}
@@ -50,7 +50,7 @@ def test_agents_stop_poor_trials_with_no_scheduler(tmp_path, sandbox):
         {ONE}
     """
     (tmp_path / "train.sh").write_text(
-        'echo loss=$1; echo loss=$1; echo > $SPOTRUN_OUTPUT/model\n'
+        "echo loss=$1; echo loss=$1; echo > $SPOTRUN_OUTPUT/model\n"
         "case $1 in 1) sleep 5 ;; 2) sleep 1 ;; *) sleep 999 ;; esac"
     )
     detached = spotrun.submit(project(tmp_path, text), detach=True)

@@ -11,6 +11,7 @@ parameters:
   epochs: 30
 
 metric: {name: val_acc, goal: maximize}
+early_terminate: {type: hyperband, min_iter: 3}
 
 trial:
   duration: 6m    # a guess; `submit --first 1` measures it

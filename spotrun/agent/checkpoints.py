@@ -24,7 +24,9 @@ _ROW_BYTES = 2**20
 
 
 class Checkpoints:
-    def __init__(self, store: Store, claim: Claim, space: Workspace, patterns: list[str], reports: Reports) -> None:
+    def __init__(
+        self, store: Store, claim: Claim, space: Workspace, patterns: list[str], reports: Reports
+    ) -> None:
         self._store = store
         self._claim = claim
         self._space = space

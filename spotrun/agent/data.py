@@ -24,7 +24,9 @@ _REPORT_S = 10
 
 def fetch(ledger: Ledger, folder: Path, may_go_on: Callable[[], bool]) -> bool:
     """Returns whether it got to the end."""
-    pieces = [parse(Piece, each) for each in patiently(partial(ledger.store.read_json, keys.PIECES))]
+    pieces = [
+        parse(Piece, each) for each in patiently(partial(ledger.store.read_json, keys.PIECES))
+    ]
     total_mb, report_at = sum(each.size for each in pieces) / 2**20, time.monotonic()
     pool = ThreadPoolExecutor(_PARALLEL)
     try:

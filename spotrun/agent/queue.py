@@ -144,7 +144,9 @@ class Queue:
         history, store = self._history, self._ledger.store
         patiently(self._ledger.read_journals)
         patiently(self._ledger.read_claims)
-        self._any_succeeded = any(history.state(each.id) in ("succeeded", "stopped") for each in history.trials)
+        self._any_succeeded = any(
+            history.state(each.id) in ("succeeded", "stopped") for each in history.trials
+        )
         if self._any_succeeded or not (failures := blown_by(history, time.time())):
             return
         last = failures[-1]

@@ -30,7 +30,9 @@ class Shutdown:
     @property
     def is_forced(self) -> bool:
         """Whether the instance itself is at its end, and not only the sweep."""
-        is_spent = time.time() >= timing.winding_down_at(self.stop_at - self.overdrawn_s, self._grace_s)
+        is_spent = time.time() >= timing.winding_down_at(
+            self.stop_at - self.overdrawn_s, self._grace_s
+        )
         return is_spent or self.reclaimed or self.signalled
 
     @property

@@ -49,7 +49,9 @@ def local_data(source: SpecFile, beside: Path) -> list[LocalData]:
             found.append(LocalData.find(name, place))
         except OSError as error:
             message = f"cannot read {error.filename}: {error.strerror}. Name a folder, "
-            raise source.document.error(("data", name), f"{message}relative to this file.") from None
+            raise source.document.error(
+                ("data", name), f"{message}relative to this file."
+            ) from None
         if not found[-1].sizes:
             raise source.document.error(("data", name), f"{place} holds no file. Name another.")
         if source.workdir.is_relative_to(place):
@@ -66,7 +68,10 @@ def without_data(selection: Selection, source: SpecFile, data: list[LocalData]) 
         path: size
         for path, size in selection.sizes.items()
         if not data
-        or (os.path.join(selection.root, path) not in taken and (selection.root / path).resolve() not in roots)
+        or (
+            os.path.join(selection.root, path) not in taken
+            and (selection.root / path).resolve() not in roots
+        )
     }
     for name, dataset in source.spec.data.items():
         for path in sizes if dataset.at else []:
@@ -86,7 +91,9 @@ def stored_data(cloud: Cloud, source: SpecFile) -> Iterator[StoredData]:
         except ClientError as error:
             if error_code(error) == "AccessDenied":
                 needed = "These credentials need s3:ListBucket and s3:GetObject there."
-                raise CloudError(f"`data.{name}`: cannot list {dataset.source}. {needed}") from error
+                raise CloudError(
+                    f"`data.{name}`: cannot list {dataset.source}. {needed}"
+                ) from error
             if error_code(error) != "NoSuchBucket":
                 raise
             found = StoredData(name, bucket, {})

@@ -21,7 +21,6 @@ from spotrun.report.page import Curve, page
 from spotrun.report.sweep import Trial, ranked
 from spotrun.spec.machine import MachineOptions
 
-
 _MOST_CURVES = 100
 _MOST_POINTS = 300
 _PARALLEL_READS = 8

@@ -12,7 +12,6 @@ import typer
 import spotrun
 from spotrun.cli import account, buying, market, outcomes, output, sandbox
 from spotrun.cli.options import (
-    Csv,
     Detach,
     Json,
     KeepFailed,
@@ -26,7 +25,7 @@ from spotrun.cli.options import (
     remember,
     with_keep_failed,
 )
-from spotrun.errors import InputError, SpotrunError
+from spotrun.errors import SpotrunError
 from spotrun.startup import collect_garbage_less
 
 app = typer.Typer(

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from spotrun.cost.offers import PUBLIC_ADDRESS_USD_H, S3_USD_GB_MONTH, HOURS_A_MONTH, extras_usd_h
+from spotrun.cost.offers import HOURS_A_MONTH, PUBLIC_ADDRESS_USD_H, S3_USD_GB_MONTH, extras_usd_h
 from spotrun.ledger.history import History, Rental
 from spotrun.ledger.records import NEVER_RAN, RECLAIMED, Claim, End
 from spotrun.ledger.usage import GB

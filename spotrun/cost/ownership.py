@@ -4,6 +4,7 @@ import math
 from dataclasses import dataclass
 
 from spotrun.cost.offers import HOURS_A_MONTH
+
 MONTHS_A_YEAR = 12
 NEVER = math.inf
 

@@ -34,7 +34,7 @@ class Share:
 
 @dataclass
 class Division:
-    """`by_trial` and `unattributed` add up to the bill. The latter is empty once a trial has run."""
+    """`by_trial` and `unattributed` add up to the bill. One of the two is empty."""
 
     by_trial: defaultdict[str, Share] = field(default_factory=lambda: defaultdict(Share))
     unattributed: Share = field(default_factory=Share)
@@ -84,7 +84,11 @@ def _charge_slots(
     rental: Rental, attempts: list[Claim | End], division: Division, now: float
 ) -> Share:
     """Charges each attempt for the time that it held a slot, and returns the instance's rest."""
-    launch, charges, hours = rental.launch, bill.charges(rental, now), bill.billed_hours(rental, now)
+    launch, charges, hours = (
+        rental.launch,
+        bill.charges(rental, now),
+        bill.billed_hours(rental, now),
+    )
     on_demand = (launch.on_demand_usd_h + launch.extras_usd_h) * hours
     busy_s = sum(_seconds(each, now) for each in attempts)
     slot_s = max(busy_s, launch.slots * hours * 3600)  # clocks can disagree

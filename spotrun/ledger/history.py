@@ -127,7 +127,9 @@ class History:
     @property
     def may_grow(self) -> bool:
         """Whether the search has trials that are yet to be chosen."""
-        return self.is_open_ended and not (self.control.search_is_over or self.control.target_reached)
+        return self.is_open_ended and not (
+            self.control.search_is_over or self.control.target_reached
+        )
 
     def add(self, trials: list[TrialDefinition]) -> None:
         known = {trial.id for trial in self.trials}
@@ -186,7 +188,9 @@ class History:
         ends = [attempt for attempt in attempts if isinstance(attempt, End)]
         if any(end.reason == "succeeded" for end in ends):
             return "succeeded"
-        if any(end.reason == "stopped" for end in ends) or (not ends and self.control.target_reached):
+        if any(end.reason == "stopped" for end in ends) or (
+            not ends and self.control.target_reached
+        ):
             return "stopped"
         forgiven = self._forgiven.get(trial, 0)
         failures = sum(end.reason in OWN_FAILURES and end.attempt > forgiven for end in ends)

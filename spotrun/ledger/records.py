@@ -258,7 +258,16 @@ class Piece:
 
 Event = Claim | End | Rung | Launch | Refused | Started | Dismissed | Ended | Priced | AgentPhase
 Record = (
-    Event | Job | Manifest | TrialDefinition | Stop | Revision | Extension | Control | Checkpoint | Piece
+    Event
+    | Job
+    | Manifest
+    | TrialDefinition
+    | Stop
+    | Revision
+    | Extension
+    | Control
+    | Checkpoint
+    | Piece
 )
 _R = TypeVar("_R", bound=Record)
 

@@ -169,7 +169,9 @@ class Store:
     def copy(self, key: str, bucket: str, source: Entry) -> None:
         """Within S3. Tags are left behind, as reading them takes a further permission."""
         options = {"CopySourceIfMatch": source.etag, "TaggingDirective": "REPLACE"}
-        self._s3.copy({"Bucket": bucket, "Key": source.key}, self.bucket, self.prefix + key, options)
+        self._s3.copy(
+            {"Bucket": bucket, "Key": source.key}, self.bucket, self.prefix + key, options
+        )
 
     def download(self, key: str, file: Path) -> None:
         file.parent.mkdir(parents=True, exist_ok=True)

@@ -65,7 +65,11 @@ def grouped(sweep: Sweep, names: Sequence[str]) -> list[dict[str, Any]]:
 def trials_table(sweep: Sweep) -> RenderableType:
     names = varying_params(sweep.trials)
     rows = [
-        [trial.id, *(wording.param(trial.params.get(name, "")) for name in names), *_figures(vars(trial))]
+        [
+            trial.id,
+            *(wording.param(trial.params.get(name, "")) for name in names),
+            *_figures(vars(trial)),
+        ]
         for trial in sweep.trials
     ]
     return tables.table(["trial", *names, *_HEADINGS], rows)

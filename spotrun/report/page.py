@@ -8,10 +8,10 @@ from datetime import datetime, timezone
 from importlib.resources import files
 from typing import Any
 
-from spotrun.report import costs, tables, wording
+from spotrun.report import costs, wording
 from spotrun.report.comparison import Comparison, Way
 from spotrun.report.standings import standings, varying_params
-from spotrun.report.sweep import Sweep, Trial, ranked, score
+from spotrun.report.sweep import Sweep, Trial, score
 from spotrun.report.timeline import elapsed_s, timeline
 from spotrun.report.wording import counted, duration, money, printable
 from spotrun.resources import template
@@ -100,7 +100,12 @@ def _leaderboard(sweep: Sweep) -> dict[str, Any]:
 
 def _results(sweep: Sweep, names: list[str]) -> dict[str, Any]:
     points = [
-        {"usd": trial.cost_usd, "value": value, "state": trial.state, "label": _label(trial.id, trial.params, names)}
+        {
+            "usd": trial.cost_usd,
+            "value": value,
+            "state": trial.state,
+            "label": _label(trial.id, trial.params, names),
+        }
         for trial in sweep.trials
         if (value := score(sweep, trial)) is not None
     ]
@@ -177,4 +182,6 @@ def _owning(comparison: Comparison) -> dict[str, Any]:
 
 
 def _usd_month(way: Way, hours: float) -> float:
-    return way.fixed_usd_month + (way.usd_per_gpu_hour.likely if way.usd_per_gpu_hour else 0) * hours
+    return (
+        way.fixed_usd_month + (way.usd_per_gpu_hour.likely if way.usd_per_gpu_hour else 0) * hours
+    )

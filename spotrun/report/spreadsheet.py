@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from spotrun.report.costs import AMOUNTS, PURPOSES
-from spotrun.report.sweep import Sweep
 from spotrun.report.standings import metric_names, param_names
+from spotrun.report.sweep import Sweep
 
 _STARTS_A_FORMULA = ("=", "+", "-", "@", "\t", "\r")
 

@@ -6,7 +6,7 @@ from spotrun.cost import bill, forecast
 from spotrun.cost.shares import Division, Share, divide, lost_seconds
 from spotrun.ledger import keys, timing
 from spotrun.ledger.history import History, Rental
-from spotrun.ledger.records import Claim, End, Metrics
+from spotrun.ledger.records import Claim, End
 from spotrun.ledger.sweep import Ledger
 from spotrun.report.sweep import Attempt, Bill, Instance, Sweep, Trial
 from spotrun.report.wording import counted
@@ -101,7 +101,10 @@ def _state(ledger: Ledger, trials: list[Trial], now: float) -> tuple[str, str | 
         has_failed = history.stop and history.stop.state == "failed"
         return "running", history.stop.reason if history.stop and has_failed else None
     if not history.may_grow and not any(each.state in ("pending", "running") for each in trials):
-        return "finished", "`metric.target` was reached." if history.control.target_reached else None
+        return (
+            "finished",
+            "`metric.target` was reached." if history.control.target_reached else None,
+        )
     if history.stop:
         return history.stop.state, history.stop.reason
     heartbeats = [at for name, at in history.heard_at.items() if name.startswith(keys.SCHEDULER)]

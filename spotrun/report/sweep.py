@@ -14,9 +14,10 @@ class Attempt:
     started_at: datetime
     ended_at: datetime | None
     end: str | None
-    """`succeeded`, `stopped`, `failed`, `timeout`, `stalled`, `interrupted`, `lost` or `unresumable`.
+    """None while it runs.
 
-    None while it runs.
+    Then `succeeded`, `stopped`, `failed`, `timeout`, `stalled`, `interrupted`, `lost` or
+    `unresumable`.
     """
     exit_status: int | None
     lost_seconds: float

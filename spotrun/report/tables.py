@@ -11,7 +11,7 @@ from spotrun.report.check import Check
 from spotrun.report.plan import Plan
 from spotrun.report.simulation import Price, Simulation
 from spotrun.report.standings import standings
-from spotrun.report.sweep import Instance, Leftover, Sweep, Trial, ranked
+from spotrun.report.sweep import Instance, Leftover, Sweep
 from spotrun.report.wording import counted, duration, money, printable
 
 _POOLS_SHOWN = 5

@@ -24,7 +24,9 @@ def timeline(sweep: Sweep, now: datetime) -> dict[str, Any]:
 
     def span(start: datetime, end: datetime | None) -> dict[str, float]:
         times = ((at - origin).total_seconds() for at in (start, end or now))
-        return dict(zip(["from", "to"], (t / (3600 if is_long else 60) for t in times), strict=True))
+        return dict(
+            zip(["from", "to"], (t / (3600 if is_long else 60) for t in times), strict=True)
+        )
 
     ran_on: defaultdict[str, list[tuple[str, Attempt]]] = defaultdict(list)
     for trial in sweep.trials:
@@ -34,7 +36,9 @@ def timeline(sweep: Sweep, now: datetime) -> dict[str, Any]:
     for instance in sweep.instances:
         free_at: list[datetime] = []  # by lane
         for trial_id, attempt in sorted(ran_on[instance.id], key=lambda each: each[1].started_at):
-            lane = next((n for n, at in enumerate(free_at) if at <= attempt.started_at), len(free_at))
+            lane = next(
+                (n for n, at in enumerate(free_at) if at <= attempt.started_at), len(free_at)
+            )
             free_at[lane : lane + 1] = [attempt.ended_at or now]
             attempts.append(
                 span(attempt.started_at, attempt.ended_at)
@@ -68,4 +72,6 @@ def timeline(sweep: Sweep, now: datetime) -> dict[str, Any]:
 def elapsed_s(sweep: Sweep, now: datetime) -> float:
     """From the first launch to the last end."""
     start = min((each.launched_at for each in sweep.instances), default=now)
-    return (max((each.ended_at or now for each in sweep.instances), default=now) - start).total_seconds()
+    return (
+        max((each.ended_at or now for each in sweep.instances), default=now) - start
+    ).total_seconds()

@@ -82,7 +82,9 @@ def best(sweep: Sweep) -> tuple[str, str, dict[str, Any]] | None:
 
 def progress(sweep: Sweep) -> str:
     states = Counter(trial.state for trial in sweep.trials)
-    others = [f"{states[s]:,} {s}" for s in ("stopped", "failed", "running", "pending") if states[s]]
+    others = [
+        f"{states[s]:,} {s}" for s in ("stopped", "failed", "running", "pending") if states[s]
+    ]
     return ", ".join([f"{states['succeeded']:,} of {len(sweep.trials):,} succeeded", *others])
 
 

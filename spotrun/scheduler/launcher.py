@@ -17,7 +17,7 @@ from spotrun.aws.user_data import user_data
 from spotrun.cost.offers import TRANSFER_USD_GB, Offer
 from spotrun.ledger import timing
 from spotrun.ledger.lease import Lease
-from spotrun.ledger.records import Event, Launch, Refused, Started
+from spotrun.ledger.records import Launch, Refused, Started
 from spotrun.ledger.sweep import Ledger
 from spotrun.scheduler.access import SshAccess
 from spotrun.scheduler.budget import ceiling_usd_h
@@ -28,6 +28,8 @@ from spotrun.scheduler.supply import Supply, order_for
 from spotrun.ship.keys import KeyPair
 from spotrun.ship.openssh import Host
 from spotrun.ship.ssh import Cargo, ShippingFailed, ship
+
+Record = Callable[[Launch | Refused | Started], None]
 
 _FRESH_S = 120
 _LONGEST_STREAK = 10
@@ -81,7 +83,7 @@ class Launcher:
         if self.has_old_prices:
             self._take_prices(live_offers(self._cloud, self._supply.offers), time.time())
 
-    def launch(self, rent: Rent, lease: Lease, record: Callable[[Event], None]) -> Refusal | None:
+    def launch(self, rent: Rent, lease: Lease, record: Record) -> Refusal | None:
         """`record` must put its event in the ledger before it returns."""
         manifest, store = self._ledger.manifest, self._ledger.store
         site, host_key = self.access.sites[rent.pool.offer.region], KeyPair.generate()

@@ -12,7 +12,7 @@ from spotrun.errors import CloudError
 from spotrun.ledger import timing
 from spotrun.ledger.history import Rental
 from spotrun.ledger.lease import Lease
-from spotrun.ledger.records import NEVER_RAN, Dismissed, Event, Refused, Stop
+from spotrun.ledger.records import NEVER_RAN, Dismissed, Launch, Refused, Started, Stop
 from spotrun.ledger.store import AWS_ERRORS
 from spotrun.ledger.sweep import Ledger
 from spotrun.scheduler.advice import deadline_warning
@@ -221,7 +221,8 @@ class Scheduler:
         )
         return Snapshot(
             limits=self._limits,
-            pending=len(self._history.pending()) + (self._mandate.search.to_come if self._mandate else 0),
+            pending=len(self._history.pending())
+            + (self._mandate.search.to_come if self._mandate else 0),
             pools=launcher.pools if launcher else (),
             rentals=rentals,
             running=Counter(claim.rental for claim in self._history.open_claims()),
@@ -290,7 +291,7 @@ class Scheduler:
             why = "to keep the deadline" if self._limits.deadline_at else "as there is no spot"
             self._say_once(f"Renting {rent.pool.name}, {why}.", f"on-demand {rent.stop_at // 600}")
 
-    def _record_launch(self, event: Event) -> None:
+    def _record_launch(self, event: Launch | Refused | Started) -> None:
         self._observer.launched.add(event.rental)
         self._observer.record(event)
         if not isinstance(event, Refused):  # which can wait for the next launch's record

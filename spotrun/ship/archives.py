@@ -63,9 +63,9 @@ def pack_agent(archive: Path) -> None:
                     _add(tar, each.resolve(), f"agent/{each.relative_to(base).as_posix()}")
 
 
-def add_bytes(tar: tarfile.TarFile, name: str, content: bytes) -> None:
+def add_bytes(tar: tarfile.TarFile, name: str, content: bytes, mode: int = 0o644) -> None:
     entry = tarfile.TarInfo(name)
-    entry.size = len(content)
+    entry.size, entry.mode = len(content), mode
     tar.addfile(entry, io.BytesIO(content))
 
 

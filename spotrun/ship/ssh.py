@@ -14,7 +14,14 @@ from pathlib import Path
 
 import paramiko
 
-from spotrun.agent.assignment import ASSIGNMENT_FILE, CODE_FOLDER, LOG_FILE, READY_FILE, SECRETS_FILE, Assignment
+from spotrun.agent.assignment import (
+    ASSIGNMENT_FILE,
+    CODE_FOLDER,
+    LOG_FILE,
+    READY_FILE,
+    SECRETS_FILE,
+    Assignment,
+)
 from spotrun.ledger.records import dump
 from spotrun.resources import template
 from spotrun.ship.archives import add_bytes

@@ -11,8 +11,8 @@ from pydantic import BeforeValidator, model_validator
 from spotrun.errors import InputError, suggest
 from spotrun.spec import units
 from spotrun.spec.document import Document, read_document
+from spotrun.spec.fields import Gigabytes, Mistake, Section, Text
 from spotrun.spec.mistakes import validate_as
-from spotrun.spec.model import Gigabytes, Mistake, Section, Text
 
 MOST_GPUS = 64
 _EXAMPLES = Path(__file__).with_name("machines")
