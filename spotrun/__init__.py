@@ -14,6 +14,7 @@ if TYPE_CHECKING:
         GpuToBuy,
         GpuToRent,
         Hardware,
+        Host,
         Instance,
         Leftover,
         Plan,
@@ -36,13 +37,13 @@ if TYPE_CHECKING:
         plan,
         prices,
         pull,
-        report,
         results,
         resume,
         schema,
         simulate,
         status,
         submit,
+        write_report,
     )
 
 __version__ = "0.1.0"
@@ -57,6 +58,7 @@ __all__ = [
     "GpuToBuy",
     "GpuToRent",
     "Hardware",
+    "Host",
     "InputError",
     "Instance",
     "Leftover",
@@ -81,13 +83,13 @@ __all__ = [
     "plan",
     "prices",
     "pull",
-    "report",
     "results",
     "resume",
     "schema",
     "simulate",
     "status",
     "submit",
+    "write_report",
 ]
 
 if not TYPE_CHECKING:

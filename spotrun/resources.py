@@ -14,9 +14,12 @@ def home() -> Path:
     return Path(folder).expanduser().absolute()
 
 
+def templates() -> Path:
+    in_wheel = _PACKAGE / "_templates"
+    return in_wheel if in_wheel.is_dir() else _PACKAGE.parent / "templates"
+
+
 def template(name: str, /, **values: object) -> str:
     """The text of a template, with each `{{key}}` filled in."""
-    in_wheel = _PACKAGE / "_templates"
-    folder = in_wheel if in_wheel.is_dir() else _PACKAGE.parent / "templates"
-    text = (folder / name).read_text(encoding="utf-8")
+    text = (templates() / name).read_text(encoding="utf-8")
     return re.sub(r"\{\{(\w+)\}\}", lambda match: str(values[match[1]]), text)

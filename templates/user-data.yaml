@@ -3,8 +3,7 @@ ssh_deletekeys: true
 ssh_keys:
   ed25519_private: {{host_private_key}}
   ed25519_public: {{host_public_key}}
-ssh_authorized_keys:
-  - {{client_public_key}}
+ssh_authorized_keys: {{authorized_keys}}
 bootcmd:
   # runcmd waits for the image's own services, and one of those may hang. This must not wait.
   - (sleep 120; sh /etc/spotrun/start.sh) </dev/null >/dev/null 2>&1 &

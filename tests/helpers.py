@@ -1,6 +1,8 @@
+import getpass
 import json
 import os
 import shlex
+import shutil
 import socket
 import subprocess
 import sys
@@ -80,11 +82,11 @@ def commit_all(folder):
     return git(folder, "rev-parse", "HEAD")
 
 
-def wait_for(condition, seconds=90):
+def wait_for(condition, seconds=90, every_s=0.1):
     give_up_at = time.monotonic() + seconds
     while not (outcome := condition()):
         assert time.monotonic() < give_up_at, "the condition never held"
-        time.sleep(0.1)
+        time.sleep(every_s)
     return outcome
 
 
@@ -193,3 +195,29 @@ def sshd(folder, client_public_key, settings=""):
 def free_port():
     with socket.create_server(("127.0.0.1", 0)) as probe:
         return probe.getsockname()[1]
+
+
+@contextmanager
+def ssh_host(folder, monkeypatch, alias, more_config="", settings=""):
+    """OpenSSH's server, known by an alias to the user's SSH config. Yields its log."""
+    key = KeyPair.generate()
+    with sshd(folder, key.public, settings) as (port, host_key):
+        config = f"""
+            {more_config}
+            Host {alias} {alias}-*
+              HostName 127.0.0.1
+              Port {port}
+              User {getpass.getuser()}
+              IdentityFile {folder}/key
+              UserKnownHostsFile {folder}/known
+        """
+        # ssh finds ~/.ssh by the password file and not by HOME.
+        wrapper = f'#!/bin/sh\nexec {shutil.which("ssh")} -F {folder}/ssh_config "$@"'
+        known = f"[127.0.0.1]:{port} {host_key}"
+        write(
+            folder, {"ssh_config": config, "known": known, "key": key.private, "bin/ssh": wrapper}
+        )
+        (folder / "key").chmod(0o600)
+        (folder / "bin/ssh").chmod(0o755)
+        monkeypatch.setenv("PATH", str(folder / "bin"), prepend=os.pathsep)
+        yield folder / "sshd.log"

@@ -11,7 +11,7 @@ import spotrun
 from spotrun.aws.buckets import ensure_bucket
 from spotrun.aws.cloud import Cloud
 from spotrun.aws.market import price_history
-from spotrun.scheduler import launcher
+from spotrun.scheduler import launcher, ranking
 from spotrun.scheduler.repricing import later_prices
 
 
@@ -35,17 +35,19 @@ def test_transfer_to_another_region_is_billed_and_cannot_pass_the_budget(
     tmp_path, sandbox, monkeypatch
 ):
     ensure_bucket(Cloud(), "us-east-1")
-    monkeypatch.setattr(launcher, "TRANSFER_USD_GB", 0.02 * 1024)  # so that a MB stands for a GB
+    for module in (launcher, ranking):
+        monkeypatch.setattr(module, "TRANSFER_USD_GB", 0.02 * 1024)  # so a MB stands for a GB
     text = """
         command: head -c 1048576 /dev/zero > $SPOTRUN_OUTPUT/model; sleep 1
         parameters: {n: [1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12]}
         fleet: {regions: us-west-2, instance_types: g4dn.xlarge, max_instances: 1}
-        budget: 0.1
+        trial: {uploads: 1MB}
+        budget: 0.2
     """
     sweep = spotrun.submit(project(tmp_path, text))
     finished = ends(sweep).count(["succeeded"])
     assert (sweep.state, finished >= 3) == ("paused", True)
-    assert 0.02 * finished < sweep.bill.transfer_usd < sweep.cost_usd <= 0.1 + 0.02
+    assert 0.02 * finished < sweep.bill.transfer_usd < sweep.cost_usd <= 0.2
     bucket, _, prefix = sweep.location.removeprefix("s3://").partition("/")
     stored = boto3.resource("s3").Bucket(bucket).objects.filter(Prefix=prefix)
     assert sweep.bill.stored_bytes == pytest.approx(sum(each.size for each in stored), rel=0.01)

@@ -69,7 +69,14 @@ def sweep_of(runs, cost_usd=1.0, market="spot", state="finished"):
     ]
     costs = {"cost_usd": cost_usd, "on_demand_cost_usd": 3 * cost_usd}
     return made(
-        Sweep, id="s", state=state, simulated=False, trials=trials, instances=instances, **costs
+        Sweep,
+        hosts=[],
+        id="s",
+        state=state,
+        simulated=False,
+        trials=trials,
+        instances=instances,
+        **costs,
     )
 
 
@@ -210,7 +217,9 @@ def test_an_on_demand_sweep_is_repriced_for_spot():
 
 def test_a_running_trial_counts_as_far_as_it_has_come():
     sweep = sweep_of([("g4dn.xlarge", 0, 3)], state="running")
-    sweep.trials[0].attempts[0] = made(Attempt, instance="g4dn.xlarge", started_at=at(0))
+    sweep.trials[0].attempts[0] = made(
+        Attempt, instance="g4dn.xlarge", started_at=at(0), lost_seconds=0
+    )
     found = compare_sweep(sweep, {})
     assert found.gpu_hours == approx(3) and "so far" in found.warnings[0]
 

@@ -18,8 +18,9 @@ def test_links_resolve_and_example_specs_plan(page, tmp_path):
     for path, anchor in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", text):
         target = page.parent / path if path else page
         assert target.exists()
-        headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
-        assert not anchor or anchor in [each.lower().replace(" ", "-") for each in headings]
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
+            assert anchor in [each.lower().replace(" ", "-") for each in headings]
     for example in re.findall(r"```yaml\n(.*?)```", text, re.DOTALL):
         assert spotrun.plan(project(tmp_path, example)).trial_count > 1
 

@@ -1,13 +1,11 @@
 """An account that brings its own bucket, network and role, and the user's defaults for it."""
 
-import getpass
 import os
-import shutil
 from dataclasses import replace
 
 import pytest
 from accounts import client, make_group, make_vpc, ready_site, run_fix
-from helpers import cli, cli_json, ec2_instances, project, sshd, until_file, wait_for, write
+from helpers import cli, cli_json, ec2_instances, project, ssh_host, until_file, wait_for, write
 
 import spotrun
 from spotrun import resources
@@ -17,7 +15,7 @@ from spotrun.aws.buckets import ensure_bucket
 from spotrun.aws.cloud import Cloud
 from spotrun.aws.launches import run_instance
 from spotrun.sandbox import control
-from spotrun.ship.keys import KeyPair, own_key
+from spotrun.ship.keys import own_key
 from spotrun.ship.selection import select_files
 from spotrun.spec.load import load_spec
 
@@ -26,27 +24,9 @@ REGION = "us-west-2"
 
 @pytest.fixture
 def jump_host(tmp_path, monkeypatch):
-    """OpenSSH, known as `bastion` to the user's SSH config. Yields its log."""
-    folder, key = tmp_path / "jump", KeyPair.generate()
-    with sshd(folder, key.public) as (port, host_key):
-        config = f"""
-            Host bastion
-              HostName 127.0.0.1
-              Port {port}
-              User {getpass.getuser()}
-              IdentityFile {folder}/key
-              UserKnownHostsFile {folder}/known
-        """
-        # ssh finds ~/.ssh by the password file and not by HOME.
-        wrapper = f'#!/bin/sh\nexec {shutil.which("ssh")} -F {folder}/ssh_config "$@"'
-        known = f"[127.0.0.1]:{port} {host_key}"
-        write(
-            folder, {"ssh_config": config, "known": known, "key": key.private, "bin/ssh": wrapper}
-        )
-        (folder / "key").chmod(0o600)
-        (folder / "bin/ssh").chmod(0o755)
-        monkeypatch.setenv("PATH", str(folder / "bin"), prepend=os.pathsep)
-        yield folder / "sshd.log"
+    """Yields its log."""
+    with ssh_host(tmp_path / "jump", monkeypatch, "bastion") as log:
+        yield log
 
 
 @pytest.fixture
@@ -96,9 +76,9 @@ def test_a_sweep_through_a_jump_host_creates_nothing(
     [metered] = [each["usd"] for each in control.meter() if each["id"] == instance["InstanceId"]]
     with monkeypatch.context() as patch:
         patch.setenv("SPOTRUN_HOME", str(tmp_path / "another-machine"))
-        assert cli_json("status", "--bucket", "lab.runs")["cost_usd"] == pytest.approx(
-            metered, rel=0.02
-        )
+        assert cli_json("status", "--bucket", "lab.runs")["instances"][0][
+            "cost_usd"
+        ] == pytest.approx(metered, rel=0.02)
     with pytest.raises(spotrun.InputError, match="holds the sweep"):
         spotrun.resume(overrides=["fleet.bucket=elsewhere"])
 

@@ -95,7 +95,7 @@ def test_a_sweeps_report_works_offline_and_keeps_text_as_text(tmp_path, sandbox,
         assert tab.inner_text("#verdict") == spotrun.compare(sweep.id, gpu="3090").verdict
     for place, advice in [(tmp_path, "is a folder"), (tmp_path / "sweep.yaml", "not a web page")]:
         with pytest.raises(spotrun.InputError, match=advice):
-            spotrun.report(sweep.id, to=place)
+            spotrun.write_report(sweep.id, to=place)
 
 
 def written(tmp_path, sweep):

@@ -37,7 +37,7 @@ def test_first_then_resume_with_only_the_bucket(tmp_path, sandbox, monkeypatch):
     shown = cli("submit", spec, "--first", 2, status=1).stdout
     paused = spotrun.status()
     assert (paused.state, ends(paused)) == ("paused", [["succeeded"], ["failed"], []])
-    assert paused.estimated_remaining_usd == pytest.approx(paused.cost_usd)  # a minute's minimum
+    assert paused.estimated_remaining_usd == pytest.approx(paused.instances[0].cost_usd)  # a minute
     assert f"spotrun resume {paused.id} --retry-failed" in shown
     assert "as measured so far" in shown
 

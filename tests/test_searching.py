@@ -50,17 +50,14 @@ def test_agents_stop_poor_trials_with_no_scheduler(tmp_path, sandbox):
         {ONE}
     """
     (tmp_path / "train.sh").write_text(
-        "echo loss=$1; echo loss=$1; echo > $SPOTRUN_OUTPUT/model\n"
-        "case $1 in 1) sleep 5 ;; 2) sleep 1 ;; *) sleep 999 ;; esac"
+        "echo > $SPOTRUN_OUTPUT/model; echo loss=$1; echo loss=$1\n"
+        "case $1 in 1) sleep 4; echo loss=1 ;; *) sleep 999 ;; esac"
     )
     detached = spotrun.submit(project(tmp_path, text), detach=True)
     wait_for(lambda: spotrun.status(detached.id).state != "running")
     sweep = spotrun.results(detached.id)
-    assert [(t.metrics["loss"], t.state) for t in sweep.trials][::3] == [
-        (1, "succeeded"),
-        (None, "stopped"),
-    ]
-    assert (sweep.state, sweep.succeeded, sweep.trials[2].state) == ("finished", True, "stopped")
+    assert [trial.metrics["loss"] for trial in sweep.trials] == [1, 2, 3, None]
+    assert (sweep.succeeded, ends(sweep)) == (True, [["succeeded"]] + [["stopped"]] * 3)
     assert "Stopped early" in log_of(sweep, "4")
     assert (spotrun.pull(sweep.id, to=tmp_path / "out", trial="4")[0] / "output/model").exists()
     assert 0 < sweep.early_stopping_saved_usd < sweep.cost_usd

@@ -38,7 +38,7 @@ FULL = """
     command: ["${env}", torchrun, --nproc_per_node, 2, "${program}", "--env=${env}", "${args}"]
     repeat: {seed: [1, 2]}
     secrets: HF_TOKEN
-    data: {birds: s3://lab/birds/, notes: {from: notes, at: ./data/notes/}}
+    data: {birds: s3://lab/birds/, notes: {from: 's3://lab/notes', at: ./data/notes/}}
     trial:
 """
 

@@ -7,11 +7,14 @@ import logging
 import signal
 import sys
 import time
+from contextlib import ExitStack
 from pathlib import Path
 
 import boto3
 
-from spotrun.agent.assignment import READY_FILE, Assignment
+from spotrun.agent import guest
+from spotrun.agent.assignment import CREDENTIALS_FILE, READY_FILE, Assignment
+from spotrun.agent.health import Broken
 from spotrun.agent.patience import patiently
 from spotrun.agent.worker import Worker
 from spotrun.ledger import timing
@@ -24,29 +27,48 @@ def _session_with_credentials() -> boto3.Session:
     give_up_at = time.monotonic() + timing.REPORT_IN_S
     while not (session := boto3.Session()).get_credentials():
         if time.monotonic() > give_up_at:
-            sys.exit("The instance's role gives no credentials")
+            sys.exit("It has no AWS credentials")
         time.sleep(1)
     return session
 
 
 def main() -> None:
+    logging.basicConfig(format="[spotrun] %(message)s")
     folder = Path.cwd()
     assignment = Assignment.read(folder)
-    logging.basicConfig(format="[spotrun] %(message)s")
-    s3 = _session_with_credentials().client("s3", assignment.bucket_region, config=S3_CONFIG)
+    with ExitStack() as locks:
+        try:
+            if assignment.owned:
+                assignment = guest.personalised(assignment)
+                for lock in guest.reserve_gpus(assignment, folder.parents[2]):
+                    locks.enter_context(lock)
+            worker = _report_in(folder, assignment)
+        except (Broken, guest.Expired) as error:
+            sys.exit(str(error))
+        except AWS_ERRORS as error:
+            route = "its route to S3" if assignment.owned else "the subnet's route to S3"
+            who = "its credentials have" if assignment.owned else "the instance profile has"
+            sys.exit(
+                f"It cannot use s3://{assignment.bucket} ({error}). Check {route}, and that {who} "
+                "what `spotrun policy instance` prints"
+            )
+        (folder / READY_FILE).touch()
+        worker.run()
+
+
+def _report_in(folder: Path, assignment: Assignment) -> Worker:
+    borrows = assignment.owned and assignment.owned.borrows_credentials
+    borrowed = guest.Borrowed(folder / CREDENTIALS_FILE) if borrows else None
+    session = borrowed.session() if borrowed else _session_with_credentials()
+    s3 = session.client("s3", assignment.bucket_region, config=S3_CONFIG)
     bucket = Store(s3, assignment.bucket)
-    try:
-        ledger = patiently(lambda: Ledger(bucket, assignment.sweep), timing.REPORT_IN_S)
-        worker = Worker(folder, assignment, ledger)
-        signal.signal(signal.SIGTERM, lambda *_: worker.shutdown.machine_going_down())
-        patiently(worker.report_in, timing.REPORT_IN_S)
-    except AWS_ERRORS as error:
-        sys.exit(
-            f"It cannot use s3://{assignment.bucket} ({error}). Check the subnet's route to S3, "
-            "and that the instance profile has what `spotrun policy instance` prints"
-        )
-    (folder / READY_FILE).touch()
-    worker.run()
+    ledger = patiently(lambda: Ledger(bucket, assignment.sweep), timing.REPORT_IN_S)
+    worker = Worker(folder, assignment, ledger, borrowed.are_fresh if borrowed else lambda: True)
+    notice_s = assignment.job.grace_s + timing.SAVE_S  # as Slurm is asked to give
+    signal.signal(signal.SIGUSR1, lambda *_: worker.shutdown.reclaim(time.time() + notice_s))
+    signal.signal(signal.SIGTERM, lambda *_: worker.shutdown.machine_going_down())
+    patiently(worker.report_in, timing.REPORT_IN_S)
+    return worker
 
 
 if __name__ == "__main__":

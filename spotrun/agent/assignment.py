@@ -20,10 +20,23 @@ SHELL_FILE = "shell.sh"  # for `spotrun ssh`; each attempt's folder has one too
 ALIVE_FILE = "alive"
 RECLAIMED_FILE = "reclaimed"
 STOP_AT_FILE = "stop-at"
+# On the user's own machines, where a sweep's agents share a folder two levels up.
+CREDENTIALS_FILE = "../../credentials.json"
+SHELF_FOLDER = "../../shelf"
 
 
 def attempt_name(trial: str, attempt: int) -> str:
     return f"trial-{trial}-{attempt}"
+
+
+@dataclass(frozen=True)
+class Ownership:
+    """What an agent on the user's own machine is told of it."""
+
+    place: str
+    gpu: str
+    usd_h: float | None
+    borrows_credentials: bool
 
 
 @dataclass(frozen=True)
@@ -40,6 +53,8 @@ class Assignment:
     replaces: str | None = None  # the rental to release, once this one is ready
     usd_h: float = math.inf  # what its time costs the budget
     transfer_usd_gb: float = 0
+    owned: Ownership | None = None
+    devices: list[str] | None = None  # what CUDA calls each GPU, if not by its number
 
     @property
     def gpus(self) -> int:
@@ -48,4 +63,5 @@ class Assignment:
     @classmethod
     def read(cls, folder: Path) -> "Assignment":
         data = json.loads((folder / ASSIGNMENT_FILE).read_bytes())
-        return cls(**data | {"job": parse(Job, data["job"])})
+        owned = data["owned"] and Ownership(**data["owned"])
+        return cls(**data | {"job": parse(Job, data["job"]), "owned": owned})

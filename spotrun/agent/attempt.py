@@ -2,6 +2,7 @@
 
 import json
 import logging
+import shutil
 import threading
 import time
 from collections.abc import Callable
@@ -21,6 +22,7 @@ from spotrun.agent.patience import patiently
 from spotrun.agent.process import UserProcess
 from spotrun.agent.queue import Work
 from spotrun.agent.secrecy import Mask
+from spotrun.agent.shelf import Shelved
 from spotrun.agent.shutdown import Shutdown
 from spotrun.agent.workspace import Workspace, files_in, signature
 from spotrun.ledger import keys
@@ -29,6 +31,7 @@ from spotrun.ledger.records import OWN_FAILURES, End, EndReason, Job, Metrics
 from spotrun.ledger.store import AWS_ERRORS, Store
 
 _CANNOT_START = 127
+_LOG = "log"
 _FIRST_LOG_UPLOAD_S = 3
 _SLOWEST_LOG_UPLOAD_S = 30  # for each slot, so that an instance's requests do not grow with them
 _FIRST_CHECKPOINT_S = 4
@@ -153,6 +156,24 @@ class Attempt:
         self._supervise(process)
         self._judge()
 
+    def take_over(self, result: Shelved) -> None:
+        """In place of `run`, with what an earlier attempt could not upload."""
+        self._space.create()
+        for name, file in result.files.items():
+            place = self._space.log if name == _LOG else self._checkpoints.place_of(name)
+            place.parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(file, place)
+        end = result.end
+        self._printed.found, self._left_in_order = end.metrics, True
+        self._reason, self._exit_status = end.reason, end.exit_status
+        self._started_at, self._ended_at = end.started_at, end.ended_at
+
+    def result(self) -> Shelved | None:
+        """What is worth keeping, if it cannot be saved now."""
+        if self._reason not in ("succeeded", "stopped") or self._may_be_cut_short():
+            return None
+        return Shelved(self._end(), self._checkpoints.files() | {_LOG: self._space.log})
+
     def save(self) -> End:
         """Uploads what the attempt left, and returns the end to record."""
         if self._left_in_order:
@@ -170,8 +191,18 @@ class Attempt:
         uploaded = self._upload_results({} if is_saved else self._outputs())
         if not is_saved:
             self._save_checkpoint(uploaded)
-        if self._around.shutdown.may_have_ended(self._ended_at):
+        if self._may_be_cut_short():
             self._reason = "interrupted"
+        files = [self._space.log, *uploaded]
+        return self._end(sum(file.stat().st_size for file in files if file.exists()))
+
+    def discard(self) -> None:
+        self._space.remove()
+
+    def _may_be_cut_short(self) -> bool:
+        return self._around.shutdown.may_have_ended(self._ended_at)
+
+    def _end(self, stored_bytes: int = 0) -> End:
         return End(
             self.claim.trial,
             self.claim.attempt,
@@ -183,13 +214,10 @@ class Attempt:
             self.metrics,
             self._checkpoints.restored if self._reason == "unresumable" else None,
             self.saved_at,
-            sum(file.stat().st_size for file in [self._space.log, *uploaded] if file.exists()),
+            stored_bytes,
             self._checkpoints.stored_bytes,
             self._reports.count,
         )
-
-    def discard(self) -> None:
-        self._space.remove()
 
     def _supervise(self, process: UserProcess) -> None:
         stopped_for: EndReason | None = None

@@ -75,13 +75,13 @@ class Checkpoints:
             return {}
         newest = self._known[self._good[-1]]
         for name, key in newest.files.items():
-            file = self._place_of(name)
+            file = self.place_of(name)
             if file.is_symlink():  # to something of `setup`'s, which trials share
                 file.unlink()
             store.download(key, file)
             self._saved[name] = (key, signature(file))
         for name, target in newest.links.items():
-            make_link(self._place_of(name), self._place_of(target))
+            make_link(self.place_of(name), self.place_of(target))
         self.restored = self._good[-1]
         self._reports.count, self._reports.standing = newest.reports, newest.standing
         return newest.printed
@@ -113,7 +113,7 @@ class Checkpoints:
         if not (signatures := self._checkpoint_signatures()):
             return False
         is_new = self._has_changed()
-        files = {name: (file, signature(file)) for name, file in self._files().items()}
+        files = {name: (file, signature(file)) for name, file in self.files().items()}
         self._publish(files, uploaded, printed, _KEPT if keep_older else 1)
         self._note_save(signatures, is_new)
         return True
@@ -126,13 +126,13 @@ class Checkpoints:
         if is_new and not self._outdated:
             self.saved_at = max(written_ns for written_ns, _ in signatures.values()) / 1e9
 
-    def _place_of(self, name: str) -> Path:
+    def place_of(self, name: str) -> Path:
         space = self._space
         places = {"checkpoint": space.checkpoint, "output": space.output, "work": space.work}
         place, _, rest = name.partition("/")
         return inside(places[place], rest) if rest else space.metrics
 
-    def _files(self) -> dict[str, Path]:
+    def files(self) -> dict[str, Path]:
         space = self._space
         places = {"output": files_in(space.output), "work": space.matching(self._patterns)}
         files = {
@@ -170,7 +170,7 @@ class Checkpoints:
     def _stage(self, being_written: set[Path]) -> _Files:
         """Copies changed files aside, since an upload may outlast the trial's next write."""
         staged = {}
-        for name, file in self._files().items():
+        for name, file in self.files().items():
             seen, copy = signature(file), self._space.staging / name
             # Metrics are whole lines however the file is cut, and scripts keep it open.
             any_cut_will_do = file == self._space.metrics

@@ -23,12 +23,17 @@ done
 """
 
 
-def shared_environment(folder: Path, user_env: dict[str, str]) -> dict[str, str]:
+def shared_environment(
+    folder: Path, user_env: dict[str, str], *, is_owned: bool = False
+) -> dict[str, str]:
     env = dict(os.environ)
     if "VIRTUAL_ENV" not in env:
         # Interactive, as images set Python up behind the guard at the top of .bashrc.
         env = _after(_SHARE_FUNCTIONS, env, "-lic") or env
-        env = _with_python(_without_foreign_libraries(env), folder)
+        if is_owned:
+            env = _with_layered_python(env, folder)
+        else:
+            env = _with_python(_without_foreign_libraries(env), folder)
     storage = instance_storage()
     scratch = storage / "spotrun" if storage else folder / "scratch"
     (scratch / "tmp").mkdir(parents=True, exist_ok=True)
@@ -96,14 +101,26 @@ def _with_python(env: dict[str, str], folder: Path) -> dict[str, str]:
     is_own = python and not python.startswith(("/usr/bin/", "/bin/", "/usr/local/bin/"))
     if "VIRTUAL_ENV" in env or (is_own and not has_venv):
         return env
-    activate = (venv if has_venv else _new_venv(folder / "venv")) / "bin/activate"
+    return _activated(venv if has_venv else _new_venv(folder / "venv"), env)
+
+
+def _with_layered_python(env: dict[str, str], folder: Path) -> dict[str, str]:
+    """`setup` sees what the user has installed, and adds nothing to it."""
+    if "VIRTUAL_ENV" in env:
+        return env
+    python = shutil.which("python", path=env.get("PATH")) or sys.executable
+    return _activated(_new_venv(folder / "venv", python, "--system-site-packages"), env)
+
+
+def _activated(venv: Path, env: dict[str, str]) -> dict[str, str]:
+    activate = venv / "bin/activate"
     if activated := _after(f". {shlex.quote(str(activate))}", env, "-c"):
         return activated
     raise RuntimeError(f"{activate} did not finish")
 
 
-def _new_venv(venv: Path) -> Path:
-    create = [sys.executable, "-m", "venv", "--clear", str(venv)]
+def _new_venv(venv: Path, python: str = sys.executable, *options: str) -> Path:
+    create = [python, "-m", "venv", "--clear", *options, str(venv)]
     if subprocess.run(create, capture_output=True).returncode != 0:
         # Ubuntu keeps ensurepip in a package that the image may lack.
         subprocess.run([*create, "--without-pip", "--system-site-packages"], check=True)

@@ -19,10 +19,11 @@ _TIMEOUT_S = 2
 class Notices:
     """A question that gets no answer reads as "no notice", and is soon asked again."""
 
-    def __init__(self) -> None:
+    def __init__(self, *, is_on_ec2: bool = True) -> None:
         endpoint = os.environ.get("AWS_EC2_METADATA_SERVICE_ENDPOINT", _ENDPOINT)
         self._base = endpoint.rstrip("/") + "/latest/"
-        self._disabled = os.environ.get("AWS_EC2_METADATA_DISABLED", "").lower() == "true"
+        is_off = os.environ.get("AWS_EC2_METADATA_DISABLED", "").lower() == "true"
+        self._disabled = is_off or not is_on_ec2
         self._opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
         self._token = ""
 

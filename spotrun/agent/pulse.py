@@ -42,7 +42,7 @@ class Pulse:
         self._log = LogWriter(ledger.store, keys.instance_log(rental), folder / LOG_FILE)
         self._lock = threading.Lock()
         self._log_lock = threading.Lock()
-        self._notices = Notices()
+        self._notices = Notices(is_on_ec2=not assignment.owned)
         self._rebalance = ""
         self._phase: Phase | None = None
         self._began_at = self._beat_at = self._ticked_at = time.monotonic()
@@ -109,14 +109,17 @@ class Pulse:
 
     def _pay_for_s3(self) -> None:
         """Requests and transfer come out of the instance's share of the budget."""
-        last_saves = Usage(moved_bytes=sum(each.saved_bytes for each in self._attempts()))
-        usage = self.journal.usage + self._ledger.store.tally.untaken + last_saves
+        largest = self._ledger.history.largest_upload
+        # Of the attempts under way, and of one that may start before the next look.
+        to_come = largest + sum(max(each.saved_bytes, largest) for each in self._attempts())
+        usage = self.journal.usage + self._ledger.store.tally.untaken + Usage(moved_bytes=to_come)
         hours = (time.monotonic() - self._began_at) / 3600
         usd = usage.overdraft_usd(self._assignment.transfer_usd_gb, hours)
         self._shutdown.overdrawn_s = 3600 * usd / self._assignment.usd_h
 
     def _heed_notices(self) -> None:
-        if self._shutdown.reclaimed:
+        if self._shutdown.reclaimed:  # perhaps by a signal, from Slurm
+            self.enter("reclaimed")
             return
         if reclaim_at := self._notices.reclaim_at():
             with suppress(OSError):

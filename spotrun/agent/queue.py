@@ -5,7 +5,7 @@ import random
 import threading
 import time
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from functools import partial
 
@@ -36,6 +36,8 @@ class Queue:
         journal: Journal,
         assignment: Assignment,
         may_judge: Callable[[], bool],
+        may_claim: Callable[[], bool],
+        preferred: Collection[str],
     ) -> None:
         """`may_judge` says whether others' silence can be theirs, and not S3's."""
         self._ledger = ledger
@@ -43,6 +45,8 @@ class Queue:
         self._journal = journal
         self._assignment = assignment
         self._may_judge = may_judge
+        self._may_claim = may_claim
+        self._preferred = preferred
         self._lock = threading.Lock()
         self.judge = Judge(ledger, journal, assignment.job, self._lock)
         self._candidates: deque[TrialDefinition] = deque()
@@ -53,7 +57,10 @@ class Queue:
 
     @property
     def is_open(self) -> bool:
-        return not self._history.stop and self._assignment.rental not in self._history.retired
+        history = self._history
+        return (
+            not (history.stop or history.is_retired(self._assignment.rental)) and self._may_claim()
+        )
 
     @property
     def expects_more(self) -> bool:
@@ -62,6 +69,8 @@ class Queue:
     def take(self, last_chance: bool) -> Work | None:
         """Claims a trial. With `last_chance`, None means that the ledger has none to give."""
         history = self._history
+        if not self._may_claim():
+            return None
         with self._lock:
             revised = history.revised_at != self._looked_at_revision
             look_due = last_chance or time.monotonic() >= self._looked_at + timing.HEARTBEAT_S
@@ -128,7 +137,8 @@ class Queue:
         pending = history.pending()
         others = [trial for trial in pending if trial.id not in in_lane]
         random.Random(self._assignment.rental).shuffle(others)
-        self._candidates = deque([trial for trial in pending if trial.id in in_lane] + others)
+        ordered = [trial for trial in pending if trial.id in in_lane] + others
+        self._candidates = deque(sorted(ordered, key=lambda each: each.id not in self._preferred))
         self._looked_at = time.monotonic()
 
     def _check_target(self) -> None:

@@ -9,22 +9,25 @@ _PORTS = range(20_000, 29_000)  # below those that Linux hands to outgoing conne
 
 @dataclass(frozen=True)
 class Slot:
-    gpus: list[int]
+    gpus: list[str]
     port: int
 
     @property
     def env(self) -> dict[str, str]:
         return {
-            "CUDA_VISIBLE_DEVICES": ",".join(map(str, self.gpus)),
+            "CUDA_VISIBLE_DEVICES": ",".join(self.gpus),
             "SPOTRUN_GPUS": str(len(self.gpus)),
             "MASTER_PORT": str(self.port),
             "PET_MASTER_PORT": str(self.port),
         }
 
 
-def make_slots(gpus_of_slots: list[list[int]]) -> list[Slot]:
+def make_slots(gpus_of_slots: list[list[int]], devices: list[str] | None = None) -> list[Slot]:
     free_ports = filter(_is_free, random.sample(_PORTS, len(_PORTS)))
-    return [Slot(gpus, next(free_ports)) for gpus in gpus_of_slots]
+    return [
+        Slot([devices[n] if devices else str(n) for n in gpus], next(free_ports))
+        for gpus in gpus_of_slots
+    ]
 
 
 def _is_free(port: int) -> bool:

@@ -5,17 +5,19 @@ import sys
 import threading
 import time
 from collections import deque
+from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
 from spotrun import command
-from spotrun.agent import data, environment, image
+from spotrun.agent import data, environment, guest, image
 from spotrun.agent.assignment import (
     ATTEMPTS_FOLDER,
     CODE_FOLDER,
     DATA_FOLDER,
+    SHELF_FOLDER,
     SHELL_FILE,
     Assignment,
     attempt_name,
@@ -29,17 +31,21 @@ from spotrun.agent.process import UserProcess
 from spotrun.agent.pulse import Pulse
 from spotrun.agent.queue import Queue, Work
 from spotrun.agent.secrecy import Mask, take_secrets
+from spotrun.agent.shelf import Shelf
 from spotrun.agent.shutdown import Shutdown
 from spotrun.agent.slots import Slot, make_slots
 from spotrun.agent.workspace import Code, Workspace
 from spotrun.ledger import keys, timing
 from spotrun.ledger.files import log_tail
-from spotrun.ledger.records import Phase, Stop
+from spotrun.ledger.records import Ended, Phase, Stop
+from spotrun.ledger.store import AWS_ERRORS
 from spotrun.ledger.sweep import Ledger
 
 
 class Worker:
-    def __init__(self, folder: Path, assignment: Assignment, ledger: Ledger) -> None:
+    def __init__(
+        self, folder: Path, assignment: Assignment, ledger: Ledger, may_claim: Callable[[], bool]
+    ) -> None:
         self._folder = folder
         self._assignment = assignment
         self._job = assignment.job
@@ -54,25 +60,39 @@ class Worker:
             self.shutdown,
             lambda: list(self._active.values()),
         )
-        self._queue = Queue(self._ledger, self._pulse.journal, assignment, self._pulse.is_steady)
+        self._shelf = Shelf(folder / SHELF_FOLDER) if assignment.owned else None
+        shelved = self._shelf.trials if self._shelf else set()
+        pulse = self._pulse
+        self._queue = Queue(ledger, pulse.journal, assignment, pulse.is_steady, may_claim, shelved)
         self._check_health = partial(check_health, folder, assignment.gpus)
         self._code = Code(folder / CODE_FOLDER)
-        self._free_slots = deque(make_slots(assignment.slots))
+        self._free_slots = deque(make_slots(assignment.slots, assignment.devices))
         self._changed = threading.Event()
-        self._kept = Kept(self._job.keep_failed_s, self._may_stay)
+        self._kept = Kept(None if assignment.owned else self._job.keep_failed_s, self._may_stay)
 
     def report_in(self) -> None:
         """Before the stop is read: a stopping scheduler ends unheard-of instances at once."""
+        if self._assignment.owned:
+            self._ledger.read_journals()
+            self._ledger.history.apply(
+                events := guest.introduction(self._assignment, self._ledger.history)
+            )
+            for event in events:
+                self._pulse.journal.append(event)
         self._pulse.enter("setup")
         self._pulse.journal.flush()
 
     def run(self) -> None:
-        pulse, fault = self._pulse, ""
+        pulse, fault, is_owned = self._pulse, "", bool(self._assignment.owned)
         pulse.start()
         try:
             image.wait_for_boot()
             self._check_health()
-            env = self._set_up(environment.shared_environment(self._folder, self._own_variables()))
+            env = self._set_up(
+                environment.shared_environment(
+                    self._folder, self._own_variables(), is_owned=is_owned
+                )
+            )
             if env:
                 environment.write_shell_settings(self._folder / SHELL_FILE, env, self._code.folder)
                 patiently(pulse.upload_log)  # an idle instance is ended with no warning
@@ -86,11 +106,14 @@ class Worker:
         except Exception as error:
             logging.exception("The agent crashed.")
             fault = f"its agent crashed ({error}); `spotrun logs` shows more"
-        if self.shutdown.signalled:
+        if self.shutdown.signalled and not is_owned:  # where it is a notice
             fault = "its agent got SIGTERM, from a shutdown or from a command like `pkill python`"
-        patiently(pulse.upload_log)  # first, as the scheduler ends a finished instance at once
-        pulse.enter("crashed" if fault else "done", fault)
-        patiently(pulse.journal.flush)
+        with suppress(guest.Expired):
+            patiently(pulse.upload_log)  # first, as the scheduler ends a finished instance at once
+            pulse.enter("crashed" if fault else "done", fault)
+            if is_owned:
+                pulse.journal.append(Ended(self._assignment.rental, time.time(), "left", True))
+            patiently(pulse.journal.flush)
 
     def _own_variables(self) -> dict[str, str]:
         return self._job.env | self._secrets | {"SPOTRUN_DATA": str(self._folder / DATA_FOLDER)}
@@ -102,7 +125,8 @@ class Worker:
     def _may_stay(self) -> bool:
         history = self._ledger.history
         is_called_off = history.stop and history.stop.state != "failed"
-        is_retired = self._assignment.rental in (*history.retired, *history.control.released)
+        name = self._assignment.rental
+        is_retired = history.is_retired(name) or name in history.control.released
         return not (self.shutdown.is_forced or is_called_off or is_retired)
 
     def _set_up(self, env: dict[str, str]) -> dict[str, str] | None:
@@ -140,6 +164,8 @@ class Worker:
         if not self.shutdown.may_have_ended(process.exited_at):
             status = process.exit_status
             what = f"exited with status {status}" if status else "removed its own folder"
+            if self._assignment.owned:  # which may differ from every other machine
+                raise Broken(f"`setup` {what} there. Its log ends:\n{tail}")
             patiently(self._ledger.read_claims)
             if any(self._ledger.history.attempts(each.id) for each in self._ledger.history.trials):
                 raise Broken(f"`setup`, which has worked before, {what}; `spotrun logs` shows why")
@@ -211,11 +237,14 @@ class Worker:
             future.add_done_callback(lambda _: self._changed.set())
 
     def _run_attempt(self, attempt: Attempt, work: Work, slot: Slot, env: dict[str, str]) -> None:
-        attempt.run(env | slot.env)
+        if shelved := self._shelf and self._shelf.get(work.trial.id):
+            attempt.take_over(shelved)
+        else:
+            attempt.run(env | slot.env)
         # This result may reach the target, and then the next trial must not start.
         if is_freed := self._job.metric_target is None:
             self._free(slot)
-        has_failed = self._queue.finish(work.trial, attempt.save())
+        has_failed = self._commit(attempt, work)
         if not is_freed:
             self._free(slot)
         if has_failed:
@@ -224,6 +253,20 @@ class Worker:
             attempt.discard()
         if attempt.broken:
             raise attempt.broken
+
+    def _commit(self, attempt: Attempt, work: Work) -> bool:
+        """Returns whether the trial has failed for good."""
+        try:
+            has_failed = self._queue.finish(work.trial, attempt.save())
+        except (*AWS_ERRORS, guest.Expired) as error:
+            if self._shelf and (result := attempt.result()):
+                self._shelf.put(result)
+            if isinstance(error, guest.Expired):
+                return False  # the other trials are left to finish
+            raise
+        if self._shelf:
+            self._shelf.drop(work.trial.id)
+        return has_failed
 
     def _free(self, slot: Slot) -> None:
         self._free_slots.append(slot)

@@ -8,7 +8,7 @@ from spotrun.api.planning import plan
 from spotrun.api.pricing import prices
 from spotrun.api.pulling import pull
 from spotrun.api.reading import list_sweeps, results, status
-from spotrun.api.reporting import report
+from spotrun.api.reporting import write_report
 from spotrun.api.running import cancel, resume, submit
 from spotrun.api.shopping import hardware
 from spotrun.api.simulating import simulate
@@ -17,7 +17,7 @@ from spotrun.report.check import Check
 from spotrun.report.comparison import Comparison, GpuToBuy, GpuToRent, Hardware, Range, Way
 from spotrun.report.plan import Plan, PlannedPool, PlannedTrial
 from spotrun.report.simulation import Price, Simulation
-from spotrun.report.sweep import Attempt, Bill, Combination, Instance, Leftover, Sweep, Trial
+from spotrun.report.sweep import Attempt, Bill, Combination, Host, Instance, Leftover, Sweep, Trial
 
 __all__ = [
     "Attempt",
@@ -28,6 +28,7 @@ __all__ = [
     "GpuToBuy",
     "GpuToRent",
     "Hardware",
+    "Host",
     "Instance",
     "Leftover",
     "Plan",
@@ -50,11 +51,11 @@ __all__ = [
     "plan",
     "prices",
     "pull",
-    "report",
     "results",
     "resume",
     "schema",
     "simulate",
     "status",
     "submit",
+    "write_report",
 ]

@@ -156,7 +156,7 @@ def _why_useless(seen: Sighting, ledger: Ledger | None) -> str | None:
     rental = next((each for each in ledger.history.rentals() if each.name == seen.rental), None)
     if not rental or rental.ended:
         return "its sweep has written it off"
-    if not rental.agent:
+    if not rental.agent and not (rental.launch.is_scheduler and now < rental.latest_end):
         return "it never got the code"
     if rental.agent_left or rental.dismissed:
         return "its work is over"

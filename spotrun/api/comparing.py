@@ -1,8 +1,10 @@
 """Spot, on-demand and a machine of one's own, side by side."""
 
+from dataclasses import replace
 from typing import Any, Unpack
 
 from spotrun.api.buying import figures, renting
+from spotrun.api.buying.hosts import as_measured
 from spotrun.api.buying.owning import purchase
 from spotrun.api.buying.renting import option
 from spotrun.api.buying.work import monthly_work, sweep_work
@@ -74,9 +76,15 @@ def compare_sweep(
     stored = spec.get("trial") or {}  # which a later release may have added keys to
     needs = TrialNeeds.model_validate({k: stored.get(k) for k in ("gpus", "gpu_memory", "speed")})
     work = sweep_work(sweep, needs, memory_gb)
+    if work and work.gpu:
+        machine, notes = as_measured(sweep, spec, work.gpu, machine)
+        work = replace(work, assumptions=[*work.assumptions, *notes])
     bought = purchase(machine, work.width if work else 1)
     if not work:
-        verdict = "No trial has run, so there is nothing to compare; --gpu-hours needs no sweep."
+        where = " on a rented instance" * bool(sweep.hosts)
+        verdict = (
+            f"No trial has run{where}, so there is nothing to compare; --gpu-hours needs no sweep."
+        )
         return figures.rented_only(sweep, work, verdict)
     if not work.gpu:
         return figures.rented_only(sweep, work, "The sweep used no GPU, so there is none to buy.")

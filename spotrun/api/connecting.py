@@ -95,6 +95,9 @@ def _place(
         for each in history.rentals()
         if each.started and not each.ended and not each.dismissed
     }
+    last = find_trial(sweep, trial).attempts[-1:] if trial else []
+    for host in (each for each in sweep.hosts if last and last[0].instance == each.id):
+        raise InputError(f"That trial is on {host.host}, which is your own. Use plain `ssh`.")
     if not live:
         raise InputError(f"{sweep.id} has no instance now, as it is {sweep.state}. {_KEEP}")
     if instance:
@@ -102,18 +105,20 @@ def _place(
             raise InputError(f"`{instance}` is not live in {sweep.id}. {suggest(instance, live)}")
         return live[instance], SHELL_FILE
     if not trial:
-        return max(live.values(), key=lambda r: (r.phase == "kept", bool(r.agent))), SHELL_FILE
+        return max(
+            live.values(), key=lambda r: (r.launch.slots > 0, r.phase == "kept", bool(r.agent))
+        ), SHELL_FILE
     wanted = find_trial(sweep, trial)
     if not wanted.attempts:
         raise InputError(f"Trial {wanted.id} has not started. Leave --trial out, or try later.")
     if wanted.attempts[-1].instance not in live:
         raise InputError(f"The instance of trial {wanted.id} has ended. {_KEEP}")
-    last = history.attempts(wanted.id)[-1]
-    if isinstance(last, End) and not (
+    attempt = history.attempts(wanted.id)[-1]
+    if isinstance(attempt, End) and not (
         wanted.state == "failed" and ledger.settings.job.keep_failed_s
     ):
         say(f"Trial {wanted.id} has ended and its folder is gone, so this is `setup`'s.")
-    name = attempt_name(last.trial, last.attempt)
+    name = attempt_name(attempt.trial, attempt.attempt)
     return live[wanted.attempts[-1].instance], f"{ATTEMPTS_FOLDER}/{name}/{SHELL_FILE}"
 
 

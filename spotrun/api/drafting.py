@@ -35,6 +35,7 @@ class Draft:
     # Of the account, once it has been checked:
     quotas: dict[Quota, int] = field(default_factory=dict)
     bucket_region: str | None = None
+    is_remote: bool = False
     # Of an open-ended sweep with a `run_cap`:
     still_to_choose: int = 0
 

@@ -7,8 +7,8 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 from spotrun import command
-from spotrun.api import provisions
 from spotrun.api.drafting import Draft
+from spotrun.api.notes import plan_notes
 from spotrun.api.pricing import TABLE_PRICES, best_known_offers
 from spotrun.aws.cloud import Cloud
 from spotrun.aws.meanings import as_cloud_errors
@@ -24,9 +24,6 @@ from spotrun.scheduler.pools import Pool
 from spotrun.scheduler.ranking import Ranking
 from spotrun.scheduler.snapshot import Rent, Snapshot
 from spotrun.scheduler.supply import DEFAULT_DISK_GB, listed_offers, priced_pools
-from spotrun.search.notes import search_notes
-from spotrun.ship.selection import IGNORE_FILE
-from spotrun.spec.slips import doubts
 
 LIVE_PRICES = "current spot prices"
 
@@ -37,30 +34,64 @@ def plan(
 ) -> Plan:
     """What `submit` would run and rent. Prices are live if there is an account."""
     draft, cloud = Draft.load(spec, overrides), Cloud()
-    offers, notes = best_known_offers(cloud, listed_offers(draft.source, cloud.region), offline)
+    listed = listed_offers(draft.source, cloud.region)
+    offers, notes = best_known_offers(cloud, listed, offline) if listed else ([], [])
     disk_gb = math.ceil(draft.source.spec.fleet.disk or DEFAULT_DISK_GB)
-    return Planner(cloud, draft, offers, disk_gb).plan(notes)
+    return make_plan(cloud, draft, offers, disk_gb, notes)
+
+
+def make_plan(
+    cloud: Cloud, draft: Draft, offers: list[Offer], disk_gb: int, notes: list[str]
+) -> Plan:
+    spec, deadline_at = draft.source.spec, draft.deadline_at(now := time.time())
+    with_no_instance = Plan(
+        name=draft.source.name,
+        command=command.display(spec.trial_command, draft.trials[0].params),
+        trial_count=draft.trial_count,
+        trials=[PlannedTrial(id=trial.id, params=trial.params) for trial in draft.trials],
+        pools=[],
+        market=spec.fleet.market,
+        prices=TABLE_PRICES,
+        simulated=cloud.simulated,
+        instances=0,
+        estimated_cost_usd=None,
+        estimated_seconds=None,
+        estimated_cost_high_usd=None,
+        estimated_high_seconds=None,
+        deadline_seconds=None if deadline_at is None else round(deadline_at - now),
+        budget_usd=spec.budget,
+        code_files=len(draft.selection.sizes),
+        code_bytes=draft.selection.total_bytes,
+        reasons=[],
+        notes=notes,
+    )
+    plan = with_no_instance
+    if spec.fleet.max_instances:
+        plan = Planner(draft, offers, disk_gb, plan.deadline_seconds).complete(plan)
+    return replace(plan, notes=[*plan.notes, *plan_notes(cloud, draft)])
 
 
 class Planner:
-    def __init__(self, cloud: Cloud, draft: Draft, offers: list[Offer], disk_gb: int) -> None:
-        self._cloud = cloud
+    """What renting would take, on a clock that starts at zero."""
+
+    def __init__(
+        self, draft: Draft, offers: list[Offer], disk_gb: int, deadline_s: float | None
+    ) -> None:
         self._draft = draft
         self._spec = draft.source.spec
         self._count = draft.trial_count
         # Counted at the bids, as the budget is.
         self._spent_usd = budget.spent_usd([each for each in draft.rentals if each.ended], now=0)
-        deadline_at = draft.deadline_at(now := time.time())
         self._limits = replace(
             draft.limits,
             budget_usd=self._spec.budget - self._spent_usd,
-            deadline_at=None if deadline_at is None else round(deadline_at - now),
+            deadline_at=deadline_s,
         )
         in_hand = [each for slots in draft.progress.running_s.values() for each in slots]
         progress = replace(
             draft.progress, running_s={}, waiting_s=[*in_hand, *draft.progress.waiting_s]
         )
-        self._ranking = Ranking(self._limits, progress, draft.rentals, now)
+        self._ranking = Ranking(self._limits, progress, draft.rentals, time.time())
         pools = self._ranking.ranked(priced_pools(draft.source, offers, disk_gb), self._count)
         self._start = Snapshot(self._limits, self._count, pools, progress=progress)
         self._outlook = Outlook(self._start, now=0)
@@ -69,7 +100,7 @@ class Planner:
         timely = {pool.name for pool in self._outlook.timely(preferred)}
         self._pools = sorted(preferred, key=lambda pool: pool.name not in timely)
 
-    def plan(self, notes: list[str]) -> Plan:
+    def complete(self, plan: Plan) -> Plan:
         draft, best, instances = self._draft, self._pools[0], self._instances()
         ranking = Ranking(replace(self._limits, max_instances=instances), self._start.progress)
         instance_s, wall_s = ranking.undisturbed(best, self._count)
@@ -80,30 +111,29 @@ class Planner:
             most_usd = self._limits.budget_usd
             most_s = most_usd / (instances * (best.price_usd_h + best.extras_usd_h)) * 3600
         known = ranking.knows_duration
-        return Plan(
-            name=draft.source.name,
-            command=command.display(self._spec.trial_command, draft.trials[0].params),
-            trial_count=self._count,
-            trials=[PlannedTrial(id=trial.id, params=trial.params) for trial in draft.trials],
+        notes = [*plan.notes, *self._deadline_notes(most_usd)]
+        if known and cost_usd > self._limits.budget_usd:
+            notes.append(
+                "The estimate is above the budget, so the sweep will probably stop unfinished."
+            )
+        return replace(
+            plan,
             pools=[self._planned(pool) for pool in self._pools],
-            market=self._spec.fleet.market,
             prices=LIVE_PRICES if best.offer.zone else TABLE_PRICES,
-            simulated=self._cloud.simulated,
             instances=instances,
             estimated_cost_usd=cost_usd if known else None,
             estimated_seconds=wall_s if known else None,
             estimated_cost_high_usd=max(cost_usd, most_usd) if known else None,
             estimated_high_seconds=max(wall_s, most_s) if known else None,
-            deadline_seconds=self._limits.deadline_at,
-            budget_usd=self._spec.budget,
-            code_files=len(draft.selection.sizes),
-            code_bytes=draft.selection.total_bytes,
             reasons=list(self._reasons()),
-            notes=[*notes, *self._deadline_notes(most_usd), *self._notes(cost_usd if known else 0)],
+            notes=notes,
         )
 
     def _instances(self) -> int:
-        if count := max(len(self._first), sum(not each.ended for each in self._draft.rentals)):
+        if count := max(
+            len(self._first),
+            sum(not r.ended and not r.launch.is_scheduler for r in self._draft.rentals),
+        ):
             return count
         best = self._pools[0]
         least = budget.price_of_work(best, timing.SHORTEST_WORK_S, self._limits.grace_s)
@@ -189,37 +219,5 @@ class Planner:
                 f"If spot runs short, the deadline can take {wording.money(most_usd)}. The budget "
                 "outranks it, so both cannot then hold, and the sweep will be late."
             )
-        yield "The deadline is kept only while this command runs, as instances rent no others."
-
-    def _notes(self, cost_usd: float) -> Iterator[str]:
-        spec, selection, cloud = self._spec, self._draft.selection, self._cloud
-        if not spec.fleet.regions and not cloud.configured_region and not self._draft.rentals:
-            yield f"No region is set, so {cloud.region} is used. `fleet.regions` chooses others."
-        if selection.left_out:
-            yield (
-                f"Left out, as virtual environments or .env files: {_some(selection.left_out)}. "
-                f"A `!name` line in {IGNORE_FILE} ships one."
-            )
-        if outside := selection.links_to_outside():
-            yield f"These links lead out of the shipped folder, and stay links: {_some(outside)}."
-        names = list(dict.fromkeys(name for trial in self._draft.trials for name in trial.params))
-        if unused := command.unused(spec.trial_command, names):
-            yield f"Not in the command, so only in $SPOTRUN_PARAMS: {_some(unused)}."
-        script = spec.program or ""
-        is_local = script.endswith(".py") and not script.startswith(("/", "$"))
-        if is_local and os.path.normpath(script) not in selection.sizes:
-            yield f"`program` is {script}, which is not among the shipped files. Check `workdir`."
-        yield from provisions.notes(self._draft.source, self._draft.data)
-        yield from search_notes(spec, self._draft.trials)
-        if cost_usd > self._limits.budget_usd:
-            yield "The estimate is above the budget, so the sweep will probably stop unfinished."
-        if seconds := spec.trial.keep_failed:
-            kept = (
-                f"An instance stays for {wording.duration(seconds)} after a failure, and is billed."
-            )
-            yield f"{kept} `spotrun ssh` logs in."
-        yield from doubts(spec, self._draft.source.document)
-
-
-def _some(names: list[str]) -> str:
-    return ", ".join(names[:5]) + (f" and {len(names) - 5} more" if len(names) > 5 else "")
+        if not self._draft.is_remote:
+            yield "The deadline is kept only while this command runs, unless it has --remote."

@@ -12,6 +12,7 @@ from spotrun.errors import InputError
 from spotrun.ledger import keys
 from spotrun.ledger.files import LogReader
 from spotrun.ledger.index import find_sweep, sweeps_in
+from spotrun.ledger.records import Ended
 from spotrun.ledger.store import AWS_ERRORS
 from spotrun.ledger.sweep import Ledger
 from spotrun.report.summary import summarise
@@ -79,6 +80,8 @@ def read_sweep(cloud: Cloud, ledger: Ledger) -> Sweep:
             ledger.read_journals()
             now = ledger.store.now()
             history.apply(sightings.news(history.rentals(), seen, now, watching=False))
+    silent = [each for each in history.stints() if not each.is_live(ledger.store.now())]
+    history.apply(Ended(each.name, each.heard_at, "silent", False) for each in silent)
     if history.pending() or history.open_claims():
         # A long list adds only the last second of instances whose end nobody has looked into.
         newly_ended = {

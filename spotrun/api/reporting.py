@@ -27,7 +27,7 @@ _PARALLEL_READS = 8
 
 
 @as_cloud_errors()
-def report(
+def write_report(
     sweep: str | None = None,
     *,
     to: str | os.PathLike[str] = "report.html",

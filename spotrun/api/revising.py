@@ -30,12 +30,17 @@ from spotrun.spec.model import Spec
 _CHANGEABLE = ("trial", "fleet", "budget", "deadline", "run_cap", "parameters")
 
 
+def stored_source(ledger: Ledger, code: Path) -> SpecFile:
+    document = Document(ledger.manifest.id, copy.deepcopy(ledger.settings.spec))
+    return SpecFile(validate(document), document, ledger.manifest.name, code)
+
+
 def revise(
     ledger: Ledger, code: Path, overrides: Iterable[str], budget: float | None, retry_failed: bool
 ) -> tuple[Draft, Revision]:
     history, now = ledger.history, ledger.store.now()
-    document = Document(ledger.manifest.id, copy.deepcopy(ledger.settings.spec))
-    old = validate(document)
+    stored = stored_source(ledger, code)
+    old, document = stored.spec, stored.document
     for assignment in assignments(overrides):
         document.override(assignment)
     if budget is not None:
@@ -54,6 +59,7 @@ def revise(
     selection = list_code(code)
     failed = [trial.id for trial in history.trials if history.state(trial.id) == "failed"]
     live = [rental.name for rental in history.rentals() if not rental.ended]
+    live += [each.name for each in history.stints() if not each.has_left]
     learnt = progress_of(history, ledger.settings.job, now)
     # One that is given again counts from now, even if it reads the same.
     standing_at = None if ("deadline",) in document.places else ledger.settings.deadline_at

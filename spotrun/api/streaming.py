@@ -77,6 +77,9 @@ def _log_sources(ledger: Ledger, only: Trial | None) -> Iterator[tuple[str, str,
     for rental in [] if only else history.rentals():
         if rental.started:
             yield keys.instance_log(rental.name), rental.started.instance_id, bool(rental.ended)
+    for stint in [] if only else history.stints():
+        label = f"{stint.joined.place} {stint.joined.job}".strip()
+        yield keys.instance_log(stint.name), label, stint.has_left
     for trial_id in [only.id] if only else sorted(each.id for each in history.trials):
         for attempt in history.attempts(trial_id):
             yield keys.trial_log(trial_id, attempt.attempt), trial_id, isinstance(attempt, End)

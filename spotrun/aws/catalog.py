@@ -20,6 +20,19 @@ _UNSUPPORTED_FAMILIES = {
     **dict.fromkeys(["g6f", "gr6f"], _FRACTION),
 }
 
+# A remote scheduler's. With 0.5 GB, the next smaller one could not hold Ubuntu, pip and Optuna.
+SCHEDULER_TYPE = InstanceType("t4g.micro", 2, 1, 0, "", 0)
+_SCHEDULER_USD_H = 0.0084  # in us-east-1
+
+
+def scheduler_offer(region: str) -> Offer:
+    """Elsewhere it is taken to be as much dearer as the dearest type is there."""
+    usual = {each.type: each.on_demand_usd_h for each in offers_by_region()["us-east-1"]}
+    here = [each for each in offers_by_region().get(region, []) if each.type in usual]
+    factor = max((each.on_demand_usd_h / usual[each.type] for each in here), default=2)
+    usd_h = round(_SCHEDULER_USD_H * factor, 4)
+    return Offer(SCHEDULER_TYPE, region, None, usd_h, usd_h)
+
 
 def why_unsupported(instance_type: str) -> str | None:
     return _UNSUPPORTED_FAMILIES.get(instance_type.partition(".")[0])

@@ -85,7 +85,7 @@ class Cloud:
 
     @cached_property
     def identity(self) -> Identity:
-        found = self._client("sts", self.region, _USUAL).get_caller_identity()
+        found = self.sts().get_caller_identity()
         return Identity(found["Account"], found["Arn"], clock_error_s(found))
 
     @property
@@ -97,6 +97,9 @@ class Cloud:
 
     def s3(self, region: str) -> S3Client:
         return cast("S3Client", self._client("s3", region, S3_CONFIG))
+
+    def sts(self) -> Any:
+        return self._client("sts", self.region, _USUAL)
 
     def iam(self) -> IAMClient:
         return cast("IAMClient", self._client("iam", self.region, _USUAL))

@@ -93,6 +93,13 @@ def ensure_ssh_access(
     raise CloudError(f"The new security group in {region} has not appeared. Submit again.")
 
 
+def close_ssh_access(cloud: Cloud, region: str, group_id: str, address: str) -> None:
+    with unless("InvalidPermission.NotFound", "InvalidGroup.NotFound"):
+        cloud.ec2(region).revoke_security_group_ingress(
+            GroupId=group_id, IpPermissions=[_ssh({"CidrIp": f"{address}/32"})]
+        )
+
+
 def tag_specification(resource: str, tags: Mapping[str, str]) -> Any:
     return {"ResourceType": resource, "Tags": [{"Key": k, "Value": v} for k, v in tags.items()]}
 

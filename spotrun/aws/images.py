@@ -8,8 +8,11 @@ from spotrun.aws.meanings import unless
 from spotrun.errors import CloudError
 
 USER = "ubuntu"
+PLAIN = "ubuntu"  # for a remote scheduler
 
+_CANONICAL = "099720109477"
 _NAMES = {
+    (PLAIN, "arm64"): "ubuntu/images/hvm-ssd-gp3/ubuntu-noble-24.04-arm64-server-????????",
     ("pytorch", "x86_64"): "Deep Learning OSS Nvidia Driver AMI GPU PyTorch * (Ubuntu *) *",
     ("pytorch", "arm64"): "Deep Learning ARM64 AMI OSS Nvidia Driver GPU PyTorch * (Ubuntu *) *",
     ("base", "x86_64"): "Deep Learning Base OSS Nvidia Driver GPU AMI (Ubuntu *) *",
@@ -27,11 +30,12 @@ class Image:
 
 
 def find_image(cloud: Cloud, region: str, wanted: str, architecture: str = "x86_64") -> Image:
-    """`wanted` is `pytorch`, `base` or an AMI id."""
+    """`wanted` is `pytorch`, `base`, PLAIN or an AMI id."""
     paginator = cloud.ec2(region).get_paginator("describe_images")
     if name := _NAMES.get((wanted, architecture)):
         by_name = [{"Name": "name", "Values": [name]}]
-        pages = paginator.paginate(Owners=["amazon"], Filters=by_name)  # type: ignore[arg-type]
+        owner = _CANONICAL if wanted == PLAIN else "amazon"
+        pages = paginator.paginate(Owners=[owner], Filters=by_name)  # type: ignore[arg-type]
     else:
         pages = paginator.paginate(ImageIds=[wanted])  # a filter would hide a deprecated one
     found = []

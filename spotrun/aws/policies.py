@@ -9,7 +9,16 @@ from spotrun.aws.buckets import default_bucket
 from spotrun.aws.cloud import Cloud
 from spotrun.resources import template
 
-KINDS = ("user", "setup", "instance", "trust")
+KINDS = ("user", "setup", "instance", "trust", "scheduler", "owned")
+
+# The user's statements that a remote scheduler does without.
+_NOT_A_SCHEDULERS = (
+    "CheckTheBucket",
+    "CheckRolesAndPermissions",
+    "FindLeftovers",
+    "RemoveOwnLeftovers",
+    "MakeOwnGroup",
+)
 
 _ANY_ACCOUNT = "${aws:PrincipalAccount}"  # IAM fills it in, so printing needs no credentials
 
@@ -22,7 +31,16 @@ class Denial:
 
 def policy(kind: str, *, bucket: str | None = None, role: str | None = None) -> Any:
     bucket, role = bucket or default_bucket(_ANY_ACCOUNT), role or "spotrun-instance*"
-    return json.loads(template(f"{kind}-policy.json", bucket=bucket, role=role))
+    if kind != "scheduler":
+        return json.loads(template(f"{kind}-policy.json", bucket=bucket, role=role))
+    document = policy("user", bucket=bucket, role=role)
+    statements = {s["Sid"]: s for s in document["Statement"] if s["Sid"] not in _NOT_A_SCHEDULERS}
+    statements["ChooseWhatToRent"]["Action"] = [
+        "ec2:DescribeSecurityGroups",
+        "ec2:DescribeSpotPriceHistory",
+    ]
+    statements["KeepTheLedger"]["Resource"] = f"arn:aws:s3:::{bucket}/sweeps/*"
+    return document | {"Statement": list(statements.values())}
 
 
 def simulate(

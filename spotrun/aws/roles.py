@@ -1,8 +1,9 @@
-"""The role that lets instances use the bucket, and the one that lets EC2 run spot instances."""
+"""spotrun's own roles, and the one that lets EC2 run spot instances."""
 
 import hashlib
 import json
 from functools import partial
+from typing import Any
 
 from spotrun.aws.buckets import default_bucket
 from spotrun.aws.cloud import Cloud
@@ -20,7 +21,16 @@ def own_profile(account: str, bucket: str) -> str:
     """One for each bucket, so that an instance can reach no other. Its role has the same name."""
     if bucket == default_bucket(account):
         return ROLE
-    return f"{ROLE}-{hashlib.sha256(bucket.encode()).hexdigest()[:8]}"
+    return _named(ROLE, bucket)
+
+
+def scheduler_profile(bucket: str, workers_profile: str) -> str:
+    """Named like the instances' own, so that the same permissions create and pass it."""
+    return _named(f"{ROLE}-scheduler", f"{bucket} {workers_profile}")
+
+
+def lending_role(bucket: str) -> str:
+    return _named(f"{ROLE}-lent", bucket)
 
 
 def role_of_profile(cloud: Cloud, profile: str) -> str | None:
@@ -37,25 +47,25 @@ def role_arn(cloud: Cloud, name: str) -> str | None:
     return None
 
 
-def step_to_allow(role: str, bucket: str) -> Step:
-    allowed = json.dumps(policy("instance", bucket=bucket))
+def step_to_allow(role: str, bucket: str, document: Any = None) -> Step:
+    allowed = json.dumps(document or policy("instance", bucket=bucket))
     name = f"spotrun-ledger-{bucket}"
     return "put_role_policy", {"RoleName": role, "PolicyName": name, "PolicyDocument": allowed}
 
 
-def steps_to_create(name: str, bucket: str) -> list[Step]:
+def steps_to_create(name: str, bucket: str, document: Any = None) -> list[Step]:
     """The role joins its profile last, which shows that every step was done."""
     trust = json.dumps(policy("trust"))
     return [
         ("create_role", {"RoleName": name, "AssumeRolePolicyDocument": trust}),
-        step_to_allow(name, bucket),
+        step_to_allow(name, bucket, document),
         ("create_instance_profile", {"InstanceProfileName": name}),
         ("add_role_to_instance_profile", {"InstanceProfileName": name, "RoleName": name}),
     ]
 
 
-def create_profile(cloud: Cloud, name: str, bucket: str) -> None:
-    for call, arguments in steps_to_create(name, bucket):
+def take_steps(cloud: Cloud, steps: list[Step]) -> None:
+    for call, arguments in steps:
         # A profile holds one role, so the second try to add it is over a limit.
         done_before = "LimitExceeded" if call.startswith("add_") else "EntityAlreadyExists"
         with unless(done_before):
@@ -66,3 +76,7 @@ def create_spot_role(cloud: Cloud) -> None:
     # InvalidInput says that it exists. After a denial, RunInstances says whether it does.
     with unless("InvalidInput", *DENIED_CODES):
         cloud.iam().create_service_linked_role(AWSServiceName=SPOT_SERVICE)
+
+
+def _named(prefix: str, purpose: str) -> str:
+    return f"{prefix}-{hashlib.sha256(purpose.encode()).hexdigest()[:8]}"

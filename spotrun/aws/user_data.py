@@ -8,14 +8,18 @@ from spotrun.resources import template
 
 
 def user_data(
-    host_private_key: str, host_public_key: str, client_public_key: str, stop_at: float
+    host_private_key: str,
+    host_public_key: str,
+    client_public_key: str,
+    stop_at: float,
+    users_key: str | None = None,
 ) -> str:
     # A JSON string is a YAML string, so nothing depends on indentation.
     return template(
         "user-data.yaml",
         host_private_key=json.dumps(host_private_key),
         host_public_key=json.dumps(host_public_key),
-        client_public_key=json.dumps(client_public_key),
+        authorized_keys=json.dumps(list(filter(None, [client_public_key, users_key]))),
         watchdog=json.dumps(template("watchdog.sh")),
         user=USER,
         stop_at=int(stop_at),

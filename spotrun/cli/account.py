@@ -35,7 +35,7 @@ def policy(
         str,
         typer.Argument(
             metavar="[KIND]",
-            help="user (every day; the default), setup (first use), instance, or its trust.",
+            help="user (the default), setup (first use), instance, trust, scheduler or owned.",
         ),
     ] = "user",
     spec: OptionalSpec = None,

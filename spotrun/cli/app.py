@@ -17,6 +17,7 @@ from spotrun.cli.options import (
     KeepFailed,
     Offline,
     Overrides,
+    Remote,
     SpecPath,
     SweepName,
     TrialId,
@@ -91,6 +92,7 @@ def submit(
     overrides: Overrides = None,
     yes: Yes = False,
     detach: Detach = False,
+    remote: Remote = None,
     first: Annotated[
         int | None,
         typer.Option(min=1, metavar="N", help="Pause after N trials, and estimate the rest."),
@@ -102,7 +104,9 @@ def submit(
     from spotrun.cli.live import watch
 
     overrides = with_keep_failed(overrides, keep_failed)
-    run = partial(spotrun.submit, spec, overrides=overrides, detach=detach, first=first)
+    run = partial(
+        spotrun.submit, spec, overrides=overrides, detach=detach, first=first, remote=remote
+    )
     raise typer.Exit(watch(run, "Submitted", ask=not yes, as_json=as_json))
 
 
@@ -121,11 +125,12 @@ def resume(
         typer.Option(
             "--set",
             metavar="KEY=VALUE",
-            help="Change `trial`, `fleet` or `deadline`, or add values.",
+            help="Change `trial`, `fleet`, `deadline` or `run_cap`, or add values.",
         ),
     ] = None,
     yes: Yes = False,
     detach: Detach = False,
+    remote: Remote = None,
     keep_failed: KeepFailed = None,
     as_json: Json = False,
 ) -> None:
@@ -139,6 +144,7 @@ def resume(
         retry_failed=retry_failed,
         overrides=with_keep_failed(overrides, keep_failed),
         detach=detach,
+        remote=remote,
     )
     raise typer.Exit(watch(run, "Resumed", ask=not yes, as_json=as_json))
 

@@ -13,6 +13,15 @@ from spotrun.report.plan import Plan
 from spotrun.report.sweep import Instance, Sweep, Trial
 
 _LEADERS_SHOWN = 15
+_ALONE = (
+    "The instances work through the queue and end themselves. Nothing replaces a reclaimed one, "
+    "so if all are reclaimed the sweep pauses until `spotrun resume`. --remote avoids that."
+)
+_WITH_REMOTE = "The remote scheduler sees the sweep through, and then ends itself."
+_WITH_HOSTS = (
+    "The agents work through the queue for as long as their credentials last, and then leave. "
+    "`spotrun resume` renews them."
+)
 
 
 def watch(run: Callable[..., Sweep], verb: str, *, ask: bool, as_json: bool) -> int:
@@ -23,8 +32,15 @@ def watch(run: Callable[..., Sweep], verb: str, *, ask: bool, as_json: bool) -> 
     view.conclude(sweep)
     if as_json:
         output.print_json(sweep.to_json())
-    is_at_work = any(each.state not in ("kept", "ended") for each in sweep.instances)
-    return 0 if sweep.succeeded or (is_at_work and not sweep.reason) else 1
+    return 0 if sweep.succeeded or (_is_at_work(sweep) and not sweep.reason) else 1
+
+
+def _is_at_work(sweep: Sweep) -> bool:
+    """If no instance is, jobs may be waiting in Slurm's queue."""
+    states = {each.state for each in sweep.instances} - {"ended"}
+    return sweep.state == "running" and (
+        states != {"kept"} or any(not h.ended_at for h in sweep.hosts)
+    )
 
 
 class LiveView:
@@ -55,7 +71,7 @@ class LiveView:
         self.say("")
         if plan.simulated:
             self.say("This is the sandbox: trials run on this machine, and costs are simulated.")
-        elif self._ask:
+        elif self._ask and plan.pools:
             question = f"Spend up to {wording.money(plan.budget_usd)} of real money?"
             return output.agrees(self._console, question, "spend real money")
         return True
@@ -67,6 +83,7 @@ class LiveView:
         if self._changed(sweep.id, "submitted"):
             # What ended before this command began is not news.
             self._states |= {i.id: tables.instance_state(i) for i in sweep.instances if i.ended_at}
+            self._states |= {each.id: each.state for each in sweep.hosts if each.ended_at}
             self._states |= {trial.id: trial.state for trial in sweep.trials}
             if sweep.state == "running":
                 self.say(
@@ -77,6 +94,9 @@ class LiveView:
             was_reclaimed = instance.reclaimed and instance.ended_at
             if self._changed(instance.id, state) and (was_reclaimed or not self._redraws):
                 self.say(f"{instance.id} ({instance.instance_type}, {instance.zone}): {state}")
+        for host in sweep.hosts:
+            if self._changed(host.id, host.state) and not self._redraws:
+                self.say(f"{host.host}{f' (job {host.job})' * bool(host.job)}: {host.state}")
         ended = [t for t in sweep.trials if t.state in ("succeeded", "stopped", "failed")]
         news = [trial for trial in ended if self._changed(trial.id, trial.state) and trial.attempts]
         for trial in news:
@@ -94,15 +114,19 @@ class LiveView:
 
     def conclude(self, sweep: Sweep) -> None:
         flags = wording.account_flags(sweep)
-        if sweep.state == "running" and all(i.state in ("kept", "ended") for i in sweep.instances):
+        if sweep.state == "running" and not _is_at_work(sweep):
             output.show("", tables.status_view(sweep, live_only=True), on=self._console)
             return
         if sweep.state == "running":
-            self.say(
-                "Detached. The instances work through the queue and end themselves. Nothing "
-                "replaces a reclaimed one, so if all are reclaimed the sweep pauses until "
-                f"`spotrun resume`.\nWatch it: spotrun status {sweep.id}{flags}"
+            is_remote = any(each.is_scheduler and not each.ended_at for each in sweep.instances)
+            how = (
+                _WITH_REMOTE
+                if is_remote
+                else _WITH_HOSTS
+                if sweep.hosts or not sweep.instances
+                else _ALONE
             )
+            self.say(f"Detached. {how}\nWatch it: spotrun status {sweep.id}{flags}")
             return
         ran = any(trial.attempts for trial in sweep.trials)
         board: list[RenderableType] = [tables.leaderboard(sweep, _LEADERS_SHOWN), ""] if ran else []

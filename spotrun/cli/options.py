@@ -37,6 +37,15 @@ KeepFailed = Annotated[
 ]
 Yes = Annotated[bool, typer.Option("--yes", "-y", help="Go ahead without asking.")]
 Detach = Annotated[bool, typer.Option("--detach", help="Return once the instances have the code.")]
+Remote = Annotated[
+    bool | None,
+    typer.Option(
+        "--remote/--no-remote",
+        show_default=False,
+        help="Schedule from a tiny instance, so that the laptop can be off. --detach implies it "
+        "for a deadline or an open-ended search.",
+    ),
+]
 
 
 def choose_account(

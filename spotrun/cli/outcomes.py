@@ -79,7 +79,7 @@ def report(
     **machine: Any,
 ) -> None:
     """Write a web page of the results, costs and timeline."""
-    file = spotrun.report(sweep, to=to, gpu_hours=gpu_hours, **machine)
+    file = spotrun.write_report(sweep, to=to, gpu_hours=gpu_hours, **machine)
     if as_json:
         output.print_json({"file": str(file)})
     else:

@@ -23,7 +23,7 @@ class InstanceType:
 
     @property
     def architecture(self) -> str:
-        return "arm64" if self.name.startswith("g5g.") else "x86_64"
+        return "arm64" if self.name.startswith(("g5g.", "t4g.")) else "x86_64"
 
 
 @dataclass(frozen=True)

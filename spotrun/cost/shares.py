@@ -1,5 +1,6 @@
 """Divides the bill among the trials, and each one's share by what it paid for."""
 
+import math
 from collections import defaultdict
 from dataclasses import dataclass, field
 
@@ -24,7 +25,8 @@ class Share:
 
     @property
     def on_demand(self) -> float:
-        return self.machines_on_demand + self.s3
+        usd = self.machines_on_demand + self.s3
+        return self.total if math.isclose(usd, self.total) else usd  # but for rounding
 
     def take(self, common: "Share", part: float) -> None:
         self.overhead += common.overhead * part
@@ -91,7 +93,7 @@ def _charge_slots(
     )
     on_demand = (launch.on_demand_usd_h + launch.extras_usd_h) * hours
     busy_s = sum(_seconds(each, now) for each in attempts)
-    slot_s = max(busy_s, launch.slots * hours * 3600)  # clocks can disagree
+    slot_s = max(busy_s, max(1, launch.slots) * hours * 3600)  # clocks can disagree
     # On on-demand, neither the lost work nor the second boot would have been paid for.
     was_taken = rental.is_reclaimed or bool(rental.ended and rental.ended.reason == NEVER_RAN)
     for attempt in attempts:

@@ -17,6 +17,7 @@ from spotrun.ledger.records import (
     Ended,
     Event,
     Extension,
+    Joined,
     Launch,
     Metrics,
     Phase,
@@ -94,6 +95,25 @@ class Rental:
         return min(powered_off, self.stop_at) + timing.SHUTDOWN_S
 
 
+@dataclass(frozen=True)
+class Stint:
+    """One agent's time on a machine of the user's own."""
+
+    joined: Joined
+    phase: Phase | None
+    detail: str
+    heard_at: float
+    has_left: bool
+    retired: bool
+
+    @property
+    def name(self) -> str:
+        return self.joined.rental
+
+    def is_live(self, now: float) -> bool:
+        return not self.has_left and now - self.heard_at < timing.STALE_S
+
+
 class History:
     def __init__(
         self, trials: list[TrialDefinition], retries: int, first: int | None = None
@@ -104,6 +124,7 @@ class History:
         self.is_open_ended = False
         self.control = Control()
         self.revised_at = 0.0
+        self.largest_upload = 0  # in bytes, of what one attempt has left
         self.retired: set[str] = set()
         self._forgiven: dict[str, int] = {}
         self.heard_at: dict[str, float] = {}  # by journal writer
@@ -113,6 +134,7 @@ class History:
         self.rungs: defaultdict[int, dict[str, float | None]] = defaultdict(dict)  # then by trial
         self._attempts: defaultdict[str, dict[int, Claim | End]] = defaultdict(dict)
         self._launches: dict[str, Launch] = {}
+        self._joined: dict[str, Joined] = {}
         self._refused: set[str] = set()
         self._dismissed: set[str] = set()
         self._started: dict[str, Started] = {}
@@ -151,10 +173,14 @@ class History:
                     self._attempts[event.trial].setdefault(event.attempt, event)
                 case End():
                     self._attempts[event.trial][event.attempt] = event
+                    size = event.stored_bytes + event.checkpoint_bytes
+                    self.largest_upload = max(self.largest_upload, size)
                 case Rung():
                     self.rungs[event.bracket].setdefault(event.trial, event.value)
                 case Launch():
                     self._launches[event.rental] = event
+                case Joined():
+                    self._joined[event.rental] = event
                 case Refused():
                     self._refused.add(event.rental)
                 case Started():
@@ -229,7 +255,7 @@ class History:
                 self.heard_at.get(name),
                 self.control.extensions.get(name),
                 name in self._dismissed,
-                name in self.retired,
+                self.is_retired(name),
                 name in self.control.released,
                 self.usage.get(name),
                 self._prices[name],
@@ -237,6 +263,22 @@ class History:
             for name, launch in sorted(self._launches.items(), key=lambda item: item[1].at)
             if name not in self._refused or name in self._started
         ]
+
+    def stints(self) -> list[Stint]:
+        return [
+            Stint(
+                joined,
+                agent.phase if (agent := self._agents.get(name)) else None,
+                agent.detail if agent else "",
+                max(joined.at, agent.at if agent else 0, self.heard_at.get(name, 0)),
+                name in self._ended,
+                self.is_retired(name),
+            )
+            for name, joined in sorted(self._joined.items(), key=lambda item: item[1].at)
+        ]
+
+    def is_retired(self, rental: str) -> bool:
+        return rental in self.retired or rental in self.control.retired
 
     def last_sign_of(self, claim: Claim) -> float:
         return max(claim.started_at, self.heard_at.get(claim.rental, 0))

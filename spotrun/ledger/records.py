@@ -14,7 +14,7 @@ Metrics = dict[str, Any]
 EndReason = Literal[
     "succeeded", "stopped", "failed", "timeout", "stalled", "interrupted", "lost", "unresumable"
 ]
-Phase = Literal["setup", "working", "idle", "kept", "reclaimed", "done", "crashed"]
+Phase = Literal["setup", "working", "idle", "kept", "reclaimed", "done", "crashed", "scheduling"]
 
 OWN_FAILURES = ("failed", "timeout", "stalled")  # the ends that use a trial's retries
 # EC2's reasons for an instance's end.
@@ -117,6 +117,7 @@ class Control:
     revisions: list[str] = field(default_factory=list)
     extensions: dict[str, Extension] = field(default_factory=dict)  # by rental
     released: list[str] = field(default_factory=list)  # rentals that must hand their trials back
+    retired: list[str] = field(default_factory=list)  # those that may claim no more
     batches: int = 1  # of trials
     search_is_over: bool = False  # no more will be added, until a revision
     target_reached: bool = False  # so no trial starts afresh
@@ -183,6 +184,24 @@ class Launch:
     gpu: str = ""
     replaces: str | None = None  # the on-demand rental that it releases once it is ready
     transfer_usd_gb: float = 0  # to and from the bucket
+
+    @property
+    def is_scheduler(self) -> bool:
+        return not self.slots
+
+
+@dataclass(frozen=True)
+class Joined:
+    """An agent on a machine of the user's own, which no launch tells of, introduces itself."""
+
+    rental: str
+    at: float
+    place: str  # the host, or the cluster's login node
+    job: str  # Slurm's, or empty
+    gpu: str
+    gpus: int
+    slots: int
+    usd_h: float | None
 
 
 @dataclass(frozen=True)
@@ -256,7 +275,19 @@ class Piece:
     offset: int | None = None  # None for the whole file
 
 
-Event = Claim | End | Rung | Launch | Refused | Started | Dismissed | Ended | Priced | AgentPhase
+Event = (
+    Claim
+    | End
+    | Rung
+    | Launch
+    | Joined
+    | Refused
+    | Started
+    | Dismissed
+    | Ended
+    | Priced
+    | AgentPhase
+)
 Record = (
     Event
     | Job
@@ -276,6 +307,7 @@ _EVENT_KINDS: dict[str, type[Event]] = {
     "end": End,
     "rung": Rung,
     "launch": Launch,
+    "joined": Joined,
     "refused": Refused,
     "started": Started,
     "dismissed": Dismissed,

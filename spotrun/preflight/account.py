@@ -54,8 +54,9 @@ class AccountChecks:
             ("bucket", self._bucket),
             ("permissions", self._permissions),
         ]:
-            with self._findings.about(name):
-                check(name)
+            if self._fleet.max_instances or name == "bucket":
+                with self._findings.about(name):
+                    check(name)
         return self._account
 
     def _find_caller(self) -> str | None:

@@ -19,7 +19,7 @@ _EVERYWHERE = "0.0.0.0/0"
 def check_own_end(findings: Findings, fleet: Fleet) -> str | None:
     """Returns this machine's public address, if that is where SSH will come from."""
     if jump := fleet.jump_host:
-        if findings.cloud.simulated and not is_loopback(openssh.host_name_of(jump)):
+        if findings.cloud.simulated and not all(map(is_loopback, openssh.hosts_on_the_way(jump))):
             detail = f"{jump} cannot reach the sandbox. Add `--set fleet.jump_host=null`."
             findings.fail("jump host", detail)
         elif why := openssh.why_unreachable(jump):

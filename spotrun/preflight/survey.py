@@ -1,6 +1,6 @@
 """Runs every check, and creates what they found missing."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from spotrun.aws import buckets, roles
 from spotrun.aws.cloud import Cloud
@@ -10,8 +10,11 @@ from spotrun.ledger.store import Store
 from spotrun.preflight.account import Account, AccountChecks, check_sign_in
 from spotrun.preflight.findings import Findings
 from spotrun.preflight.network import check_own_end
+from spotrun.preflight.owned import check_owned
 from spotrun.preflight.region import RegionChecks
+from spotrun.preflight.remote import RemoteSite, check_remote
 from spotrun.report.check import Check
+from spotrun.scheduler.keeper import Berth
 from spotrun.scheduler.snapshot import Limits
 from spotrun.scheduler.supply import Supply
 from spotrun.spec.load import SpecFile
@@ -22,10 +25,18 @@ class Survey:
     checks: list[Check]
     account: Account | None = None
     supply: Supply | None = None  # None if a check has failed
+    berths: list[Berth] = field(default_factory=list)
+    remote: RemoteSite | None = None
 
 
 def survey(
-    cloud: Cloud, source: SpecFile, listed: list[Offer], trials: int, limits: Limits
+    cloud: Cloud,
+    source: SpecFile,
+    listed: list[Offer],
+    trials: int,
+    limits: Limits,
+    *,
+    is_remote: bool = False,
 ) -> Survey:
     """Changes nothing. A region that fails is skipped, as long as another one passes."""
     fleet, regions = source.spec.fleet, list(dict.fromkeys(offer.region for offer in listed))
@@ -33,7 +44,11 @@ def survey(
     check_sign_in(findings)
     if findings.has_failed:
         return Survey(findings.checks)
-    account = AccountChecks(findings, fleet, regions[0]).run()
+    account = AccountChecks(findings, fleet, [*regions, cloud.region][0]).run()
+    berths = check_owned(findings, source.spec)
+    if not fleet.max_instances:
+        nothing = None if findings.has_failed else Supply(source, {}, [], {}, 0)
+        return Survey(findings.checks, account, nothing, berths)
     address = check_own_end(findings, fleet)
     regional: list[Check] = []
     supplies = []
@@ -55,7 +70,11 @@ def survey(
         max(each.disk_gb for each in supplies),
     )
     _mention_unknown_ids(findings, supply)
-    return Survey(findings.checks + [_as_skipped(check) for check in regional], account, supply)
+    remote = check_remote(findings, account, supply) if is_remote else None
+    checks = findings.checks + [_as_skipped(check) for check in regional]
+    return (
+        Survey(checks) if findings.has_failed else Survey(checks, account, supply, berths, remote)
+    )
 
 
 def provide(cloud: Cloud, account: Account, supply: Supply, bucket_region: str) -> Store:
@@ -64,7 +83,7 @@ def provide(cloud: Cloud, account: Account, supply: Supply, bucket_region: str) 
     if account.may_lack_spot_role:
         roles.create_spot_role(cloud)
     if account.lacks_profile:
-        roles.create_profile(cloud, account.profile, bucket.bucket)
+        roles.take_steps(cloud, roles.steps_to_create(account.profile, bucket.bucket))
     for region in supply.sites:
         bucket.write(keys.REGIONS + region, b"")  # so that `gc` knows where to look
     return bucket

@@ -72,6 +72,9 @@ def _tiles(sweep: Sweep, names: list[str], now: datetime) -> list[tuple[str, str
             f"{sum(each.reclaimed for each in sweep.instances)} reclaimed",
         ),
     ]
+    if sweep.hosts:
+        usd = sweep.owned_cost_usd
+        tiles.append(("Own machines", "?" if usd is None else money(usd), wording.owned(sweep)))
     if best := wording.best(sweep):
         tiles.insert(0, (f"Best {sweep.metric}", best[0], _label(*best[1:], names)))
     return tiles

@@ -1,14 +1,16 @@
 """From a sweep's history to the public `Sweep`."""
 
+from collections import defaultdict
+from collections.abc import Iterable
 from datetime import datetime, timezone
 
 from spotrun.cost import bill, forecast
 from spotrun.cost.shares import Division, Share, divide, lost_seconds
 from spotrun.ledger import keys, timing
-from spotrun.ledger.history import History, Rental
+from spotrun.ledger.history import History, Rental, Stint
 from spotrun.ledger.records import Claim, End
 from spotrun.ledger.sweep import Ledger
-from spotrun.report.sweep import Attempt, Bill, Instance, Sweep, Trial
+from spotrun.report.sweep import Attempt, Bill, Host, Instance, Sweep, Trial
 from spotrun.report.wording import counted
 from spotrun.spec.model import DEFAULT_MAX_INSTANCES
 
@@ -18,6 +20,8 @@ def summarise(ledger: Ledger, now: float) -> Sweep:
     division = divide(history, now, manifest.code_bytes)
     shares = [*division.by_trial.values(), division.unattributed]
     instances = {rental.name: _instance(rental, now) for rental in history.rentals()}
+    hosts = [_host(stint, now) for stint in history.stints()]
+    owned_usd = _owned_shares(history, hosts, now)
     trials = []
     for trial in sorted(history.trials, key=lambda each: (len(each.id), each.id)):
         attempts, share = history.attempts(trial.id), division.by_trial.get(trial.id, Share())
@@ -34,6 +38,7 @@ def summarise(ledger: Ledger, now: float) -> Sweep:
                 lost_usd=share.lost,
                 overhead_usd=share.overhead,
                 s3_usd=share.s3,
+                owned_cost_usd=_known_sum(owned_usd[trial.id]),
                 attempts=[_attempt(each, instances.get(each.rental)) for each in attempts],
             )
         )
@@ -61,11 +66,13 @@ def summarise(ledger: Ledger, now: float) -> Sweep:
         bill=_bill(history, division, now),
         estimated_remaining_usd=rest[0] if rest else None,
         estimated_remaining_seconds=rest[1] if rest else None,
+        owned_cost_usd=_known_sum(each.cost_usd for each in hosts),
         early_stopping_saved_usd=saved_usd,
         early_stopping_saved_seconds=saved_s,
         repeat=manifest.job.repeat,
         trials=trials,
         instances=list(instances.values()),
+        hosts=hosts,
     )
 
 
@@ -97,7 +104,7 @@ def _bill(history: History, division: Division, now: float) -> Bill:
 
 def _state(ledger: Ledger, trials: list[Trial], now: float) -> tuple[str, str | None]:
     history, rentals = ledger.history, ledger.history.rentals()
-    if any(not rental.ended for rental in rentals):
+    if any(not each.ended for each in rentals) or any(s.is_live(now) for s in history.stints()):
         has_failed = history.stop and history.stop.state == "failed"
         return "running", history.stop.reason if history.stop and has_failed else None
     if not history.may_grow and not any(each.state in ("pending", "running") for each in trials):
@@ -115,6 +122,10 @@ def _state(ledger: Ledger, trials: list[Trial], now: float) -> tuple[str, str | 
     if any(_ran_out_of_money(r, ledger.settings.job.grace_s, history.revised_at) for r in rentals):
         spent = "Its instances have used their share of the budget."
         return "paused", f"{spent} `resume --budget` raises it."
+    if (ledger.settings.spec.get("fleet") or {}).get("slurm"):
+        return "paused", "No job of it is running. Any that wait in Slurm's queue will carry it on."
+    if history.stints():
+        return "paused", "Its machines have stopped, and no `submit` is there to start them."
     return "paused", "Its instances have ended, and no `submit` is there to rent more."
 
 
@@ -153,7 +164,46 @@ def _instance(rental: Rental, now: float) -> Instance:
         cost_is_upper_bound=bool(ended and not ended.observed),
         reclaimed=rental.is_reclaimed,
         free=bill.is_free(rental),
+        is_scheduler=launch.is_scheduler,
     )
+
+
+def _host(stint: Stint, now: float) -> Host:
+    joined, is_live = stint.joined, stint.is_live(now)
+    hours = max(0.0, (now if is_live else stint.heard_at) - joined.at) / 3600
+    phase = "ending" if stint.phase in ("reclaimed", "done", "crashed") else stint.phase or "setup"
+    return Host(
+        id=stint.name,
+        host=joined.place,
+        job=joined.job or None,
+        gpu=joined.gpu or None,
+        gpus=joined.gpus,
+        state=phase if is_live else "ended",
+        started_at=_moment(joined.at),
+        ended_at=None if is_live else _moment(stint.heard_at),
+        cost_usd=None if joined.usd_h is None else joined.usd_h * hours,
+    )
+
+
+def _owned_shares(
+    history: History, hosts: list[Host], now: float
+) -> defaultdict[str, list[float | None]]:
+    """By trial, its share of each host's time, by how long it ran there."""
+    ran: defaultdict[str, list[tuple[str, float]]] = defaultdict(list)
+    for trial in history.trials if hosts else []:
+        for each in history.attempts(trial.id):
+            ran[each.rental].append((trial.id, bill.attempt_seconds(each, now)))
+    shares: defaultdict[str, list[float | None]] = defaultdict(list)
+    for host in hosts:
+        busy_s = sum(seconds for _, seconds in ran[host.id]) or 1
+        for trial_id, seconds in ran[host.id]:
+            shares[trial_id].append(host.cost_usd and host.cost_usd * seconds / busy_s)
+    return shares
+
+
+def _known_sum(amounts: Iterable[float | None]) -> float | None:
+    listed = list(amounts)
+    return None if None in listed else sum(filter(None, listed), 0.0)
 
 
 def _moment(at: float) -> datetime:

@@ -42,6 +42,8 @@ class Trial:
     overhead_usd: float
     """Its share of boot, set-up and idle time."""
     s3_usd: float
+    owned_cost_usd: float | None
+    """Its share of the user's own machines, apart from `cost_usd`. None if that is not known."""
     attempts: list[Attempt]
 
 
@@ -70,7 +72,7 @@ class Instance:
     zone: str
     market: str
     state: str
-    """`booting`, `setup`, `working`, `idle`, `kept`, `ending` or `ended`."""
+    """`booting`, `setup`, `working`, `idle`, `kept`, `scheduling`, `ending` or `ended`."""
     launched_at: datetime
     ended_at: datetime | None
     price_usd_h: float
@@ -82,6 +84,26 @@ class Instance:
     reclaimed: bool
     free: bool
     """True if EC2 waived its price, so that only its disk and address cost."""
+    is_scheduler: bool
+
+
+@dataclass(frozen=True, kw_only=True)
+class Host:
+    """One agent's time on a machine of the user's own."""
+
+    id: str
+    host: str
+    """Its name in the spec, or that of the cluster's login node."""
+    job: str | None
+    """Slurm's."""
+    gpu: str | None
+    gpus: int
+    state: str
+    """`setup`, `working`, `idle`, `ending` or `ended`."""
+    started_at: datetime
+    ended_at: datetime | None
+    cost_usd: float | None
+    """Of owning it for that time. None if its price is not known."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -120,6 +142,8 @@ class Sweep:
     on_demand_cost_usd: float
     unattributed_cost_usd: float
     bill: Bill
+    owned_cost_usd: float | None
+    """Of the user's own machines. It is no cash, and no part of `cost_usd` or the budget."""
     estimated_remaining_usd: float | None
     """For a sweep that has stopped unfinished, from its succeeded trials; so are the seconds."""
     estimated_remaining_seconds: float | None
@@ -130,6 +154,7 @@ class Sweep:
     """The parameters that tell replicates apart."""
     trials: list[Trial]
     instances: list[Instance]
+    hosts: list[Host]
 
     @property
     def succeeded(self) -> bool:

@@ -25,6 +25,11 @@ def text(value: object, style: str = "") -> Text:
 
 
 def plan_view(plan: Plan) -> RenderableType:
+    title = f"{plan.name}: {counted(plan.trial_count, 'trial')} on"
+    code = f"{counted(plan.code_files, 'file')}, {wording.size(plan.code_bytes)}"
+    if not plan.pools:
+        facts = fact_list(command=plan.command, code=code, estimate="S3 alone; nothing is rented")
+        return Group(text(f"{title} your own machines", "bold"), facts)
     # A type's other zones would crowd out the alternatives.
     best_zones = {(p.instance_type, p.region): p for p in reversed(plan.pools)}
     pools = [pool for pool in plan.pools if pool in best_zones.values()][:_POOLS_SHOWN]
@@ -52,10 +57,10 @@ def plan_view(plan: Plan) -> RenderableType:
     )
     fleet = f"{plan.instances} x {pools[0].instance_type} ({plan.market})"
     return Group(
-        text(f"{plan.name}: {counted(plan.trial_count, 'trial')} on {fleet}", "bold"),
+        text(f"{title} {fleet}", "bold"),
         fact_list(
             command=plan.command,
-            code=f"{counted(plan.code_files, 'file')}, {wording.size(plan.code_bytes)}",
+            code=code,
             estimate=estimate,
             budget=money(plan.budget_usd),
             **deadline,
@@ -89,7 +94,7 @@ def status_view(sweep: Sweep, *, live_only: bool = False) -> RenderableType:
     rows = [
         [
             i.id,
-            i.instance_type + " (on-demand)" * (i.market != "spot"),
+            i.instance_type + " (on-demand)" * (i.market != "spot" and not i.is_scheduler),
             i.zone,
             instance_state(i),
             f"{i.price_usd_h:.4f}",
@@ -98,6 +103,13 @@ def status_view(sweep: Sweep, *, live_only: bool = False) -> RenderableType:
         for i in sweep.instances
         if not (live_only and i.ended_at)
     ]
+    rows += [
+        [h.host, h.gpu or "your own", h.job or "", h.state, "", ""]
+        for h in sweep.hosts
+        if not (live_only and h.ended_at)
+    ]
+    if sweep.hosts:
+        facts["own machines"] = wording.owned(sweep)
     shown = table(["instance", "type", "zone", "state", ">$/hour", ">cost"], rows)
     return Group(
         headline(sweep), fact_list(**facts, **_way_on(sweep)), Group("", shown) if rows else Group()
@@ -129,6 +141,8 @@ def bill_view(sweep: Sweep, **details: str) -> RenderableType:
         facts["unattributed"] = f"{money(sweep.unattributed_cost_usd)}, as no trial ran"
     if sweep.on_demand_cost_usd and any(each.market == "spot" for each in sweep.instances):
         facts["on-demand"] = f"{money(sweep.on_demand_cost_usd)}; {wording.saving(sweep)}"
+    if sweep.hosts:
+        facts["own machines"] = wording.owned(sweep)
     if (usd := sweep.early_stopping_saved_usd) is not None:
         time = duration(sweep.early_stopping_saved_seconds or 0)
         facts["early stopping"] = f"saved about {money(usd)} and {time} of trial time"

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from datetime import datetime
-from typing import Any
+from typing import Any, NamedTuple
 
 from spotrun.report import wording
 from spotrun.report.sweep import Attempt, Sweep
@@ -16,10 +16,19 @@ _KINDS_OF_END = {
 }
 
 
+class _Band(NamedTuple):
+    id: str
+    name: str
+    label: str
+    start: datetime
+    end: datetime | None
+    reclaimed: bool = False
+
+
 def timeline(sweep: Sweep, now: datetime) -> dict[str, Any]:
-    if not sweep.instances:
+    if not (bands := _bands(sweep)):
         return {"instances": [], "note": "No instance was rented."}
-    origin = min(each.launched_at for each in sweep.instances)
+    origin = min(each.start for each in bands)
     is_long = elapsed_s(sweep, now) > 3 * 3600
 
     def span(start: datetime, end: datetime | None) -> dict[str, float]:
@@ -33,9 +42,9 @@ def timeline(sweep: Sweep, now: datetime) -> dict[str, Any]:
         for attempt in trial.attempts:
             ran_on[attempt.instance].append((trial.id, attempt))
     instances, attempts, first_lane = [], [], 0
-    for instance in sweep.instances:
+    for band in bands:
         free_at: list[datetime] = []  # by lane
-        for trial_id, attempt in sorted(ran_on[instance.id], key=lambda each: each[1].started_at):
+        for trial_id, attempt in sorted(ran_on[band.id], key=lambda each: each[1].started_at):
             lane = next(
                 (n for n, at in enumerate(free_at) if at <= attempt.started_at), len(free_at)
             )
@@ -48,16 +57,10 @@ def timeline(sweep: Sweep, now: datetime) -> dict[str, Any]:
                     "label": f"{trial_id}: {attempt.end or 'running'}",
                 }
             )
-        name = f"{instance.instance_type} {instance.zone}"
         instances.append(
-            span(instance.launched_at, instance.ended_at)
-            | {
-                "lane": first_lane,
-                "lanes": max(1, len(free_at)),
-                "name": name,
-                "label": f"{instance.id}, {instance.market}: {wording.money(instance.cost_usd)}",
-                "reclaimed": instance.reclaimed,
-            }
+            span(band.start, band.end)
+            | {"lane": first_lane, "lanes": max(1, len(free_at))}
+            | {"name": band.name, "label": band.label, "reclaimed": band.reclaimed}
         )
         first_lane += max(1, len(free_at)) + 1
     return {
@@ -71,7 +74,24 @@ def timeline(sweep: Sweep, now: datetime) -> dict[str, Any]:
 
 def elapsed_s(sweep: Sweep, now: datetime) -> float:
     """From the first launch to the last end."""
-    start = min((each.launched_at for each in sweep.instances), default=now)
-    return (
-        max((each.ended_at or now for each in sweep.instances), default=now) - start
-    ).total_seconds()
+    bands = _bands(sweep)
+    start = min((each.start for each in bands), default=now)
+    return (max((each.end or now for each in bands), default=now) - start).total_seconds()
+
+
+def _bands(sweep: Sweep) -> list[_Band]:
+    own = [
+        _Band(each.id, each.host, f"{each.host} {each.job or ''}", each.started_at, each.ended_at)
+        for each in sweep.hosts
+    ]
+    return own + [
+        _Band(
+            each.id,
+            "scheduler" if each.is_scheduler else f"{each.instance_type} {each.zone}",
+            f"{each.id}, {each.market}: {wording.money(each.cost_usd)}",
+            each.launched_at,
+            each.ended_at,
+            each.reclaimed,
+        )
+        for each in sweep.instances
+    ]

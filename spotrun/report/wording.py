@@ -111,6 +111,12 @@ def spend(sweep: Sweep) -> str:
     return f"{bound}{money(sweep.cost_usd)} of a {money(sweep.budget_usd)} budget ({label})"
 
 
+def owned(sweep: Sweep) -> str:
+    if sweep.owned_cost_usd is None:
+        return "not known; `machine` in the spec gives their price"
+    return f"about {money(sweep.owned_cost_usd)} of wear and power, which is no part of the bill"
+
+
 def saving(sweep: Sweep) -> str:
     saved = 1 - sweep.cost_usd / sweep.on_demand_cost_usd if sweep.on_demand_cost_usd else 0
     return f"spot saved {saved:.0%}" if saved >= 0 else f"spot cost {-saved:.0%} more"

@@ -3,6 +3,7 @@
 import base64
 import copy
 import math
+import secrets
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -37,7 +38,6 @@ class _Life:
     instance: Any  # moto's
     request: dict[str, str]
     reading: Reading
-    role: Any
     launched_at: float
     machine: Machine | None = None  # None once it has ended
     end_code: str = ""
@@ -55,6 +55,7 @@ class Ec2:
         self._key = key
         self._lock = lock
         self._admission = Admission(self.market)
+        self._roles: dict[str, Any] = {}  # by the access key that an instance was given
         self._lives: dict[str, _Life] = {}
         self._launches: dict[tuple[str, str], Any] = {}  # reservations, by zone and token
         self._call: Call | None = None  # the launch that moto is handling
@@ -79,8 +80,7 @@ class Ec2:
         return [life.reading for life in self._lives.values()]
 
     def role_of(self, access_key: str) -> Any:
-        life = self._lives.get(f"i-{access_key.removeprefix(ROLE_KEY).lower()}")
-        return life.role if life else None
+        return self._roles.get(access_key)
 
     def follow(self, conditions: Conditions) -> None:
         self.conditions = conditions
@@ -91,7 +91,8 @@ class Ec2:
 
     def check_owner(self, call: Call) -> None:
         # A launch runs commands as the sandbox's owner, and loopback is open to other users.
-        is_strangers = call.action == "RunInstances" and call.key != self._key
+        is_known = call.key == self._key or bool(self._key and self.role_of(call.key))
+        is_strangers = call.action == "RunInstances" and not is_known
         refuse_if(is_strangers, "AuthFailure", "Use the credentials from `spotrun sandbox env`")
 
     def admit(self, call: Call) -> None:
@@ -201,14 +202,15 @@ class Ec2:
 
         profile = backends.iam().instance_profiles.get(call.params.get("IamInstanceProfile.Name"))
         role = profile.roles[0] if profile and profile.roles else None
-        life = _Life(instance, call.params, self._start_meter(instance, call), role, time.time())
+        life = _Life(instance, call.params, self._start_meter(instance, call), time.time())
+        self._roles[key := ROLE_KEY + secrets.token_hex(8).upper()] = role
         defect = self.defects.pop(0) if self.defects else ""
         kind = catalog.instance_types().get(instance.instance_type)
         life.machine = Machine(
             self._folder / instance.id,
             base64.b64decode(call.params.get("UserData", "")).decode(errors="replace"),
             self._url,
-            ROLE_KEY + instance.id.removeprefix("i-").upper() if role else None,
+            key if role else None,
             on_power_off,
             admits_ssh,
             kind.gpus if kind and defect != "no gpu" else 0,

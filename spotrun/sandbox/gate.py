@@ -1,5 +1,6 @@
 """What a call passes before it reaches moto, and the calls that moto cannot answer."""
 
+from typing import Any
 from urllib.parse import urlencode
 
 from moto.iam.models import SERVICE_NAME_CONVERSION
@@ -18,6 +19,7 @@ class Gate:
         self.authorisations: set[tuple[str, str, bool]] = set()
         self.dear_requests = 0
         self._ec2 = ec2
+        self._lent: dict[str, list[Any]] = {}  # session policies, by access key
         SERVICE_NAME_CONVERSION["spot"] = "EC2Spot"
 
     def answer(self, call: Call) -> Response | None:
@@ -30,7 +32,9 @@ class Gate:
             )
         is_user = call.caller == "user"
         policies = (
-            conditions.policies if is_user else permissions.policies_of(ec2.role_of(call.key))
+            conditions.policies
+            if is_user
+            else self._lent.get(call.key) or permissions.policies_of(ec2.role_of(call.key))
         )
         if call.service and policies is not None:
             permissions.authorise(call, policies, self.authorisations)
@@ -39,6 +43,8 @@ class Gate:
         match call.service, call.action:
             case "sts", "GetCallerIdentity" if is_user:
                 return permissions.identify(call)
+            case "sts", "GetFederationToken" | "AssumeRole" if "Policy" in call.params:
+                return permissions.lend(call, self._lent)
             case "iam", "SimulatePrincipalPolicy":
                 return permissions.simulate(call, conditions.policies)
             case "servicequotas", _:

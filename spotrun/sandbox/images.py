@@ -11,6 +11,9 @@ from werkzeug.wrappers import Response
 from spotrun.sandbox.calls import Call, Refusal, json_response
 
 _AMAZON = "898082745236"
+_CANONICAL = "099720109477"
+_PLAIN = "ubuntu/images/hvm-ssd-gp3/ubuntu-noble-24.04-arm64-server-20261201"
+_PLAIN_GB = 8
 _NAMES = [
     "Deep Learning OSS Nvidia Driver AMI GPU PyTorch 2.9 (Ubuntu 24.04) 20261220",
     "Deep Learning OSS Nvidia Driver AMI GPU PyTorch 2.14 (Ubuntu 26.04) 20261107",
@@ -24,7 +27,8 @@ _NAMES = [
 
 def publish_images(root_gb: Callable[[], int]) -> None:
     def disks(image: Any) -> list[dict[str, Any]]:
-        disk = {"SnapshotId": image.ebs_snapshot.id, "VolumeSize": root_gb(), "VolumeType": "gp3"}
+        size_gb = _PLAIN_GB if image.name == _PLAIN else root_gb()
+        disk = {"SnapshotId": image.ebs_snapshot.id, "VolumeSize": size_gb, "VolumeType": "gp3"}
         return [{"DeviceName": image.root_device_name, "Ebs": disk}]
 
     AmiBackend._load_amis = _load  # type: ignore[method-assign,assignment]
@@ -41,12 +45,12 @@ def answer_parameter(call: Call) -> Response:
 
 
 def _load(backend: Any) -> None:
-    for name in _NAMES:
+    for name in [*_NAMES, _PLAIN]:
         image = Ami(
             backend,
             _image_id(name, backend.region_name),
             name=name,
-            owner_id=_AMAZON,
+            owner_id=_CANONICAL if name == _PLAIN else _AMAZON,
             owner_alias="amazon",
             public=True,
             architecture=_architecture(name),
@@ -61,7 +65,7 @@ def _image_id(name: str, region: str) -> str:
 
 
 def _architecture(name: str) -> str:
-    return "arm64" if "ARM64" in name else "x86_64"
+    return "arm64" if "ARM64" in name.upper() else "x86_64"
 
 
 def _parameter(name: str) -> str:

@@ -70,7 +70,7 @@ class Market:
 
 
 def on_demand_price(region: str, name: str) -> float:
-    offers = catalog.offers_by_region().get(region, [])
+    offers = [*catalog.offers_by_region().get(region, []), catalog.scheduler_offer(region)]
     return next((each.on_demand_usd_h for each in offers if each.type.name == name), 0)
 
 

@@ -2,6 +2,8 @@
 
 import json
 import re
+import secrets
+import time
 from collections.abc import Iterable
 from typing import Any
 from xml.sax.saxutils import escape
@@ -9,7 +11,7 @@ from xml.sax.saxutils import escape
 from werkzeug.wrappers import Response
 
 from spotrun.sandbox import backends
-from spotrun.sandbox.calls import Call, Refusal
+from spotrun.sandbox.calls import ROLE_KEY, Call, Refusal, refuse_if
 from spotrun.sandbox.needs import Need, needs
 
 USER_ARN = f"arn:aws:iam::{backends.ACCOUNT}:user/sandbox"
@@ -64,6 +66,20 @@ def simulate(call: Call, users: Policies) -> Response:
 
 def identify(call: Call) -> Response:
     return _answer(call, f"<Account>{backends.ACCOUNT}</Account><Arn>{USER_ARN}</Arn>")
+
+
+def lend(call: Call, lent: dict[str, list[Any]]) -> Response:
+    """Credentials that may do what the call's own policy says."""
+    role = call.params.get("RoleArn", "").rpartition("/")[2]
+    refuse_if(role and not backends.role_named(role), "AccessDenied")
+    lent[key := ROLE_KEY + secrets.token_hex(8).upper()] = [json.loads(call.params["Policy"])]
+    until = time.gmtime(time.time() + int(call.params.get("DurationSeconds", 3600)))
+    return _answer(
+        call,
+        f"<Credentials><AccessKeyId>{key}</AccessKeyId><SecretAccessKey>sandbox</SecretAccessKey>"
+        f"<SessionToken>{secrets.token_urlsafe()}</SessionToken>"
+        f"<Expiration>{time.strftime('%Y-%m-%dT%H:%M:%SZ', until)}</Expiration></Credentials>",
+    )
 
 
 def _answer(call: Call, result: str) -> Response:

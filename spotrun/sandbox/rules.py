@@ -45,7 +45,7 @@ def vet(call: Call, conditions: Conditions) -> None:
     elif call.service == "ec2":
         _ec2(call)
         if call.action == "RunInstances":
-            _machine(call, conditions)
+            _machine(call)
             _market(call)
     elif call.action == "CreateServiceLinkedRole":
         is_taken = call.params["AWSServiceName"] == SPOT_SERVICE and backends.role_named(SPOT_ROLE)
@@ -101,7 +101,7 @@ def _ec2(call: Call) -> None:
         refuse_if(is_spot, "UnsupportedOperation", "A one-time spot instance cannot be stopped")
 
 
-def _machine(call: Call, conditions: Conditions) -> None:
+def _machine(call: Call) -> None:
     params, backend, zone = call.params, backends.ec2(call.region), zone_of_launch(call)
     image, name = backend.amis.get(params.get("ImageId")), params.get("InstanceType")
     refuse_if(not image, "InvalidAMIID.NotFound", "The image id does not exist")
@@ -120,9 +120,8 @@ def _machine(call: Call, conditions: Conditions) -> None:
     token = params.get("ClientToken", "")
     refuse_if(len(token) > 64 or not token.isascii(), _BAD_VALUE, "Invalid ClientToken")
     if params.get("BlockDeviceMapping.1.DeviceName") == image.root_device_name:
-        is_small = (
-            int(params.get("BlockDeviceMapping.1.Ebs.VolumeSize", 9999)) < conditions.image_gb
-        )
+        least_gb = image.block_device_mappings[0]["Ebs"]["VolumeSize"]
+        is_small = int(params.get("BlockDeviceMapping.1.Ebs.VolumeSize", least_gb)) < least_gb
         refuse_if(is_small, "InvalidBlockDeviceMapping", "The volume is smaller than its snapshot")
     is_mixed = call.values("NetworkInterface.N.*") and call.values("SecurityGroup(Id)?.N|SubnetId")
     refuse_if(is_mixed, _BAD_PAIR, "Network interfaces and instance-level groups or subnets")

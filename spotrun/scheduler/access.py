@@ -5,7 +5,7 @@ from contextlib import suppress
 from dataclasses import replace
 
 from spotrun.aws import firewall
-from spotrun.aws.cloud import Cloud
+from spotrun.aws.cloud import Cloud, is_loopback
 from spotrun.aws.launches import Site
 from spotrun.errors import CloudError
 from spotrun.ledger.store import AWS_ERRORS
@@ -15,7 +15,11 @@ _FRESH_S = 15
 
 
 class SshAccess:
-    def __init__(self, cloud: Cloud, sites: dict[str, Site], key: KeyPair) -> None:
+    def __init__(
+        self, cloud: Cloud, sites: dict[str, Site], key: KeyPair, address: str | None = None
+    ) -> None:
+        """`address` is that of a remote scheduler, which EC2 tells."""
+        self._address = address
         self.sites = dict(sites)
         self._cloud = cloud
         self._machine = key.fingerprint  # a laptop's host name changes with its network
@@ -28,9 +32,17 @@ class SshAccess:
             with suppress(CloudError, *AWS_ERRORS):  # most likely neither has happened
                 self._open()
 
+    def close(self) -> None:
+        """A remote scheduler's address will go to a stranger."""
+        for region in (site.region for site in self._own):
+            if self._address and not is_loopback(self._address):  # the sandbox's is everyone's
+                with suppress(*AWS_ERRORS):
+                    [group] = self.sites[region].security_groups
+                    firewall.close_ssh_access(self._cloud, region, group, self._address)
+
     def _open(self) -> None:
         self._opened_at = time.monotonic()
-        address = firewall.own_address() if self._own else ""
+        address = self._address or (firewall.own_address() if self._own else "")
         for site in self._own:
             group = firewall.ensure_ssh_access(
                 self._cloud, site.region, site.vpc, address, self._machine, site.tags

@@ -115,9 +115,8 @@ class Launcher:
             transfer_usd_gb=launch.transfer_usd_gb,
         )
         self._shipments[launch.rental] = _Shipment(assignment, host_key.public)
-        script = user_data(
-            host_key.private, host_key.public, self._cargo.client_key.public, rent.stop_at
-        )
+        keys = host_key.private, host_key.public, self._cargo.client_key.public
+        script = user_data(*keys, rent.stop_at, self._cargo.users_key)
         order = order_for(rent.pool, launch.rental)
         try:
             seen = run_instance(self._cloud, manifest.id, order, site, script)
@@ -135,10 +134,11 @@ class Launcher:
         """Starts shipping in the background, once the instance has an address."""
         shipment, address = (
             self._shipments.get(seen.rental),
-            seen.address_for(self._fleet.is_private),
+            seen.address_for(self._fleet.is_private or self._supply.is_inside),
         )
         if shipment and not shipment.thread and address and not seen.gone:
-            host = Host(address, seen.ssh_port, USER, shipment.host_key, self._fleet.jump_host)
+            jump_host = None if self._supply.is_inside else self._fleet.jump_host
+            host = Host(address, seen.ssh_port, USER, shipment.host_key, jump_host)
             shipment.thread = threading.Thread(
                 target=self._ship, args=[host, shipment], daemon=True
             )
@@ -204,7 +204,7 @@ class Launcher:
             reserved_usd=rent.reserved_usd,
             stop_at=rent.stop_at,
             host_key=host_key.public,
-            client_key=self._cargo.client_key.public,
+            client_key=self._cargo.users_key or self._cargo.client_key.public,
             vcpus=offer.type.vcpus,
             gpu=offer.type.gpu,
             transfer_usd_gb=TRANSFER_USD_GB * (offer.region != self._ledger.store.region),

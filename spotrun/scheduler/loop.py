@@ -19,6 +19,7 @@ from spotrun.scheduler.advice import deadline_warning
 from spotrun.scheduler.interrupts import Interrupts
 from spotrun.scheduler.launcher import Launcher
 from spotrun.scheduler.observer import Observer
+from spotrun.scheduler.owned import OwnedFleet
 from spotrun.scheduler.policy import can_be_left, decide
 from spotrun.scheduler.progress import progress_of
 from spotrun.scheduler.refusals import Refusal
@@ -47,6 +48,8 @@ class Mandate:
     launcher: Launcher
     search: Search
     detach: bool = False  # leave once every instance has its agent
+    owned: OwnedFleet | None = None
+    own_rental: str | None = None  # the instance that this scheduler runs on
 
 
 class Scheduler:
@@ -67,7 +70,12 @@ class Scheduler:
         self._limits = limits
         self._mandate = mandate
         self._say = say
-        self._observer = Observer(cloud, ledger, is_in_charge=bool(mandate))
+        self._owned = mandate.owned if mandate else None
+        self._own_rental = mandate.own_rental if mandate else None
+        self._left_to_owned = 0  # of the pending trials
+        self._observer = Observer(
+            cloud, ledger, knows_every_agent=bool(mandate and not self._owned)
+        )
         self._interrupts = Interrupts()
         self._refusals: list[Refusal] = []
         self._said: set[str] = set()
@@ -134,16 +142,57 @@ class Scheduler:
             return True  # it has been resumed
         if self._mandate:
             self._mandate.search.top_up(self._now(), self._poll_s())
+            self._fill_owned(self._mandate)
         actions = decide(snapshot := self._snapshot(), self._observer.looked_at)
         endings = [action for action in actions if isinstance(action, Terminate)]
-        self._act(endings)
+        self._act([*endings, *self._needless_schedulers(snapshot)])
         detaching = self._mandate and self._plan_ahead(
             self._mandate, snapshot, len(endings) < len(actions)
         )
         if self._observer.journal.due:
             self._observer.journal.flush()
-        is_busy = history.open_claims() or any(not each.ended for each in history.rentals())
+        is_busy = (
+            history.open_claims()
+            or any(not each.ended and each.name != self._own_rental for each in history.rentals())
+            or any(each.is_live(self._now()) for each in history.stints())
+        )
         return bool(detaching or (not is_busy and (history.stop or not history.pending())))
+
+    def _needless_schedulers(self, snapshot: Snapshot) -> list[Terminate]:
+        """A remote one that has lost the lease, or whose stopped sweep has no instance left."""
+        if not self._mandate and (snapshot.live or not snapshot.stop):
+            return []
+        return [
+            Terminate(each, "it has nothing left to schedule")
+            for each in snapshot.rentals
+            if each.launch.is_scheduler and each.started and not each.ended
+            if each.name != self._own_rental
+        ]
+
+    def _fill_owned(self, mandate: Mandate) -> None:
+        if not (owned := self._owned):
+            return
+        now, pending = self._now(), self._pending()
+        owned.fill(pending, now)
+        for message in owned.news():
+            self._say_once(message)
+        slots, may_rent = owned.slots(now, self._limits.duration_s), self._limits.max_instances > 0
+        self._left_to_owned = pending - slots.overflow(pending) * may_rent
+        working = [
+            r.name for r in self._history.rentals() if r.agent and not (r.ended or r.retired)
+        ]
+        if working and slots.suffice(pending):
+            self._say_once("Your own machines can do the rest in time, so instances take no more.")
+            mandate.lease.change(lambda old: replace(old, retired=sorted({*old.retired, *working})))
+        if not may_rent and pending and not self._history.stop and (trouble := owned.trouble):
+            self._act([Fail(trouble)])
+
+    def _pending(self) -> int:
+        return len(self._history.pending()) + (self._mandate.search.to_come if self._mandate else 0)
+
+    def _has_owned_to_go_on(self) -> bool:
+        is_live = any(each.is_live(self._now()) for each in self._history.stints())
+        return bool(self._owned and (is_live or not self._owned.trouble))
 
     def _observe(self) -> None:
         seen, newly_ended = self._observer.look()
@@ -190,13 +239,18 @@ class Scheduler:
         may_rent = snapshot.pending or self._limits.falls_back
         if wants_to_act or (may_rent and mandate.launcher.has_old_prices):
             self._spend(mandate.launcher)
-            return False
+            if not self._owned or self._snapshot().live:
+                return False
         if snapshot.pending and not snapshot.pools:
             self._say_once("Every price is above `fleet.max_price`. Waiting for one to fall.")
         if not mandate.detach:
             return False
         snapshot = self._snapshot()
-        if not can_be_left(snapshot, self._now()):
+        if self._owned and not self._owned.can_be_left:
+            return False
+        if not can_be_left(snapshot, self._now()) and (
+            snapshot.live or not self._has_owned_to_go_on()
+        ):
             if any(each.retired for each in snapshot.live):
                 self._say_once("Detaching once the earlier instances have been replaced.")
             return False
@@ -219,15 +273,15 @@ class Scheduler:
             self._mandate.launcher if self._mandate else None,
             self._history.rentals(),
         )
+        names = {each.name for each in rentals}
         return Snapshot(
             limits=self._limits,
-            pending=len(self._history.pending())
-            + (self._mandate.search.to_come if self._mandate else 0),
+            pending=max(0, self._pending() - self._left_to_owned),
             pools=launcher.pools if launcher else (),
             rentals=rentals,
-            running=Counter(claim.rental for claim in self._history.open_claims()),
+            running=Counter(c.rental for c in self._history.open_claims() if c.rental in names),
             shipping=launcher.shipping if launcher else (),
-            adopted={each.name for each in rentals} - self._observer.launched,
+            adopted=names - self._observer.launched,
             broken=self._observer.broken,
             refusals=self._refusals,
             stop=self._history.stop,
@@ -250,6 +304,8 @@ class Scheduler:
                     self._ledger.release(action.rental.name)
                 case Extend():
                     self._extend(action)
+                case Pause() | Fail() if self._has_owned_to_go_on():
+                    self._say_once(f"{action.reason} Your own machines carry on.")
                 case Pause():
                     self._stop(Stop(self._now(), "paused", action.reason))
                 case Fail():

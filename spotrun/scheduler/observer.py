@@ -20,11 +20,11 @@ _LISTING_S = 120
 
 
 class Observer:
-    def __init__(self, cloud: Cloud, ledger: Ledger, *, is_in_charge: bool = False) -> None:
-        """With the lease it is in charge, and so knows of every launch without listing them."""
+    def __init__(self, cloud: Cloud, ledger: Ledger, *, knows_every_agent: bool = False) -> None:
+        """One that holds the lease, and only rents, need not list the journals to find them."""
         name = keys.SCHEDULER + secrets.token_hex(4)
         self.journal = Journal(ledger.store, name, 2 * timing.HEARTBEAT_S)
-        self._is_in_charge = is_in_charge
+        self._knows_every_agent = knows_every_agent
         self._listed_at = self._priced_at = -math.inf
         self.broken: dict[str, str] = {}  # what went wrong, by rental
         self.launched: set[str] = set()  # the rentals of this process
@@ -77,7 +77,7 @@ class Observer:
     def _read_journals(self) -> None:
         live = [each for each in self._history.rentals() if not each.ended]
         is_few = len(live) <= _READS_A_LISTING and all(each.started for each in live)
-        if self._is_in_charge and is_few and time.monotonic() - self._listed_at < _LISTING_S:
+        if self._knows_every_agent and is_few and time.monotonic() - self._listed_at < _LISTING_S:
             self._ledger.follow_journals([each.name for each in live])
         else:
             self._ledger.read_journals()

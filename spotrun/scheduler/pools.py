@@ -56,8 +56,7 @@ class Pool:
 
 def slots(kind: InstanceType, needs: TrialNeeds) -> list[list[int]]:
     """The GPUs of each trial that fits on this type at once. Empty if none does."""
-    cpus = needs.cpus or max(1, 2 * int(needs.gpus))
-    most = _times(kind.vcpus, cpus)
+    most = _times(kind.vcpus, needs.cpus_or_usual)
     if needs.memory:
         most = min(most, _times(kind.memory_gb, needs.memory))
     if not needs.gpus:

@@ -6,6 +6,7 @@ from collections import defaultdict
 from spotrun.ledger import timing
 from spotrun.ledger.history import History
 from spotrun.ledger.records import Claim, Job
+from spotrun.ledger.usage import GB
 from spotrun.scheduler.snapshot import Progress
 
 _GUESSED_SETUP_S = 180
@@ -30,6 +31,8 @@ def progress_of(history: History, job: Job, now: float) -> Progress:
             first_start[each.rental] = min(each.started_at, first_start.get(each.rental, now))
         last, before_s = attempts[-1], sum(saved_s[:-1])
         if isinstance(last, Claim):
+            if last.rental not in rentals:
+                continue  # it runs on a machine of the user's own
             ran_s = max(0, now - last.started_at)
             running_s[last.rental].append(before_s + ran_s)
             unsaved_s[last.rental] = max(unsaved_s.get(last.rental, 0), ran_s - saved_s[-1])
@@ -50,5 +53,6 @@ def progress_of(history: History, job: Job, now: float) -> Progress:
         waiting_s=waiting_s,
         unsaved_s=unsaved_s,
         save_every_s=job.checkpoint_every_s + timing.HEARTBEAT_S if has_saved else None,
+        largest_upload_gb=history.largest_upload / GB,
         start_up_s=max(start_ups[-_RECENT:], default=first_guess(job).start_up_s),
     )

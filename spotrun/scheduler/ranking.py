@@ -67,7 +67,8 @@ class Ranking:
 
     def transfer_usd(self, pool: Pool, trials: int) -> float:
         is_away = self._limits.bucket_region not in (None, pool.offer.region)
-        return is_away * trials * self._limits.uploads_gb * TRANSFER_USD_GB
+        uploads_gb = max(self._limits.uploads_gb, self._progress.largest_upload_gb)
+        return is_away * trials * uploads_gb * TRANSFER_USD_GB
 
     def cost_usd(self, pool: Pool, trials: int) -> float:
         """Expected, until they have all finished."""

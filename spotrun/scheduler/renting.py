@@ -79,7 +79,7 @@ class Renting:
         if acceptable and not affordable:
             spent = f"The budget of ${self._limits.budget_usd:g} cannot pay for another instance."
             return [Pause(f"{spent} `resume --budget` raises it.")] * idle
-        final = [each for each in self._refusals if each.is_final(snapshot.rentals)]
+        final = [each for each in self._refusals if each.is_final(snapshot.workers)]
         if affordable and not _unblocked(affordable, final):
             telling = [each for each in final if each.kind != "unsupported"] or final[-1:]
             by_region = {each.pool.offer.region: each.message for each in telling}
@@ -136,9 +136,12 @@ class Renting:
         return self._ranking.trial_s(pool.offer.type.gpu)
 
     def _can_pay(self, pool: Pool, work_s: float) -> bool:
-        return (
-            budget.price_of_work(pool, work_s, self._limits.grace_s) <= self._outlook.available_usd
-        )
+        return self._price(pool, work_s) <= self._outlook.available_usd
+
+    def _price(self, pool: Pool, work_s: float) -> float:
+        """With what its agent keeps back for uploads."""
+        uploads_usd = self._ranking.transfer_usd(pool, len(pool.slots) + 1)
+        return budget.price_of_work(pool, work_s, self._limits.grace_s) + uploads_usd
 
     def _open(self, pools: Sequence[Pool]) -> list[Pool]:
         return [pool for pool in _unblocked(pools, self._refusals) if self._fits_quota(pool)]
@@ -178,7 +181,7 @@ class Renting:
         others = [each for each in self._snapshot.fleet if each is not replaced]
         markets = [*(pool.market for pool in chosen), *(each.launch.market for each in others)]
         money_usd, horizon_s = self.spendable_usd(markets.count("on-demand")), self.horizon_s()
-        needed = [budget.price_of_work(pool, self._trial_s(pool), grace_s) for pool in chosen]
+        needed = [self._price(pool, self._trial_s(pool)) for pool in chosen]
         chosen = chosen[: max(1, sum(total <= money_usd for total in itertools.accumulate(needed)))]
         fleet_usd_h = sum(map(budget.ceiling_usd_h, chosen))
         taken = {rental.launch.lane for rental in live if rental is not replaced}
@@ -190,7 +193,7 @@ class Renting:
             share_usd = money_usd * budget.ceiling_usd_h(pool) / fleet_usd_h
             least_usd = budget.price_of_work(pool, timing.SHORTEST_WORK_S, grace_s)
             share_usd = max(share_usd, least_usd) if len(chosen) == 1 else share_usd
-            share_usd = min(share_usd, budget.price_of_work(pool, horizon_s, grace_s))
+            share_usd = min(share_usd, self._price(pool, horizon_s))
             stop_at = budget.stop_time(pool, share_usd, self._now)
             rents.append(
                 Rent(

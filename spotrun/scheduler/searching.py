@@ -33,9 +33,12 @@ class Search:
         history = self._history
         if not history.may_grow:
             return 0
-        slots = max((each.launch.slots for each in history.rentals()), default=1)
+        fleet = self._spec.fleet
+        sizes = [each.launch.slots for each in history.rentals()]
+        slots = max([1, *sizes, *(each.joined.slots for each in history.stints())])
+        agents = fleet.max_instances + len(fleet.hosts) + (fleet.slurm.jobs if fleet.slurm else 0)
         known = len(history.trials)
-        most = self._most or known + slots * self._spec.fleet.max_instances
+        most = self._most or known + slots * agents
         return max(0, min(most, history.first or most) - known)
 
     @property
@@ -62,6 +65,7 @@ class Search:
         """One for each free slot, and for each trial that may end before the next look."""
         claims = self._history.open_claims()
         slots = sum(each.launch.slots for each in self._history.rentals() if not each.ended)
+        slots += sum(each.joined.slots for each in self._history.stints() if each.is_live(now))
         wanted = max(0, slots - len(claims)) + _SPARE
         if usual_s := self._usual_s():
             for claim in claims:

@@ -41,6 +41,7 @@ class Progress:
     waiting_s: Sequence[float] = ()
     unsaved_s: Mapping[str, float] = field(default_factory=dict)  # a rental's most, of one trial
     save_every_s: float | None = None  # None until a trial has saved a checkpoint
+    largest_upload_gb: float = 0
     start_up_s: float = timing.BOOT_S  # from a launch to its first trial
     reaction_s: float = timing.NOTICE_S + timing.HEARTBEAT_S  # from a trial's end to a new launch
     poll_s: float = timing.HEARTBEAT_S  # until the policy is asked again
@@ -64,8 +65,13 @@ class Snapshot:
     progress: Progress = Progress()
 
     @cached_property
+    def workers(self) -> list[Rental]:
+        """A remote scheduler's instance counts only against the budget."""
+        return [rental for rental in self.rentals if rental.launch.slots]
+
+    @cached_property
     def live(self) -> list[Rental]:
-        return [rental for rental in self.rentals if not rental.ended]
+        return [rental for rental in self.workers if not rental.ended]
 
     @cached_property
     def being_replaced(self) -> set[str | None]:

@@ -23,6 +23,7 @@ class Supply:
     quotas: dict[Quota, int]
     disk_gb: int
     checked_at: float = field(default_factory=time.time)
+    is_inside: bool = False  # a remote scheduler reaches them by their private addresses
 
 
 def order_for(pool: Pool, rental: str) -> Order:
@@ -34,6 +35,8 @@ def order_for(pool: Pool, rental: str) -> Order:
 def listed_offers(source: SpecFile, default_region: str) -> list[Offer]:
     """The price table's offers that the fleet's filters allow and that a trial fits on."""
     fleet, error = source.spec.fleet, source.document.error
+    if not fleet.max_instances:
+        return []
     types, by_region = catalog.instance_types(), catalog.offers_by_region()
     models = {kind.gpu.upper() for kind in types.values() if kind.gpus}
     regions = list(dict.fromkeys(fleet.regions or [default_region]))

@@ -3,12 +3,15 @@
 import importlib.util
 import io
 import os
+import re
 import stat
 import sys
 import tarfile
 from collections.abc import Iterator
+from importlib.metadata import requires, version
 from pathlib import Path
 
+from spotrun.resources import template, templates
 from spotrun.ship.selection import Selection, unreadable
 
 _OWN_PARTS = ["__init__.py", "errors.py", "command.py", "startup.py", "agent", "ledger"]
@@ -94,3 +97,22 @@ def _needed_files(source: Path) -> Iterator[Path]:
         is_data = Path(parent) == source / "data"
         folders[:] = [f for f in folders if f != "__pycache__" and (f in _SERVICES or not is_data)]
         yield from (Path(parent, name) for name in files if name != "examples-1.json")
+
+
+def pack_scheduler(archive: Path, briefing: dict[str, bytes]) -> None:
+    """A folder `agent` that installs this spotrun's libraries, and then runs its scheduler."""
+    package = Path(__file__).parents[1]
+    wanted = (
+        re.split(r"[^\w.-]", each)[0] for each in requires("spotrun") or [] if ";" not in each
+    )
+    # Plotly is large, and only for reports.
+    pins = "".join(f"{name}=={version(name)}\n" for name in wanted if name != "plotly")
+    with _create(archive) as tar:
+        add_bytes(tar, "agent/__main__.py", template("start-scheduler.py").encode())
+        for name, content in (briefing | {"requirements.txt": pins.encode()}).items():
+            add_bytes(tar, name, content)
+        for file in _needed_files(package):
+            if "_templates" not in file.relative_to(package).parts:
+                _add(tar, file.resolve(), f"source/{file.relative_to(package.parent).as_posix()}")
+        for file in _needed_files(templates()):
+            _add(tar, file.resolve(), f"source/templates/{file.name}")

@@ -1,5 +1,6 @@
-"""What is left to OpenSSH's client: a jump host, with the user's own config, and a terminal."""
+"""What is left to OpenSSH's client: the hosts of the user's own config, and a terminal."""
 
+import base64
 import shlex
 import shutil
 import socket
@@ -10,12 +11,26 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import IO
 
 from spotrun.errors import InputError
 
 _UNASKED = ["-o", "BatchMode=yes", "-o", "ConnectTimeout=10"]
 _OWN_FAILURE = 255
 _TRY_S = 30
+_FOR_A_SCRIPT = [
+    "-T",
+    *("-oServerAliveInterval=15", "-oClearAllForwardings=yes"),
+    *("-oForwardAgent=no", "-oForwardX11=no", "-oRemoteCommand=none"),
+]
+
+
+class Unreachable(Exception):
+    pass
+
+
+class ScriptFailed(Exception):
+    pass
 
 
 @dataclass(frozen=True)
@@ -27,11 +42,45 @@ class Host:
     jump_host: str | None = None
 
 
-def host_name_of(jump_host: str) -> str:
-    """As ~/.ssh/config resolves it. Nothing is dialled."""
-    argv = [_ssh(), "-G", _destination(jump_host)]
+def hosts_on_the_way(host: str) -> list[str]:
+    """Its name and its jump hosts', as ~/.ssh/config resolves them. Nothing is dialled."""
+    argv = [_ssh(), "-G", _destination(host)]
     lines = subprocess.run(argv, capture_output=True, text=True).stdout.splitlines()
-    return next((line.split()[1] for line in lines if line.startswith("hostname ")), "")
+    settings = dict(line.partition(" ")[::2] for line in lines)
+    jumps = [
+        each.replace("[", "").replace("]", "") for each in settings.get("proxyjump", "").split(",")
+    ]
+    return [
+        settings.get("hostname", ""),
+        *(name for jump in jumps if jump and jump != host for name in hosts_on_the_way(jump)),
+        *["a ProxyCommand"] * ("proxycommand" in settings),
+    ]
+
+
+def run_script(
+    host: str, script: str, stdin: bytes | IO[bytes] = b"", *, shell: str, timeout_s: float
+) -> str:
+    """Returns what it printed. It is encoded, so that it passes through any login shell."""
+    encoded = base64.b64encode(script.encode()).decode()
+    line = f"""{shell} 'eval "$(echo {encoded} | base64 -d)"'"""
+    argv = [_ssh(), *_UNASKED, *_FOR_A_SCRIPT, _destination(host), line]
+    piped, file = (stdin, None) if isinstance(stdin, bytes) else (None, stdin)
+    try:
+        # In a session of its own, so that Ctrl-C reaches only spotrun.
+        done = subprocess.run(
+            argv,
+            input=piped,
+            stdin=file,
+            capture_output=True,
+            timeout=timeout_s,
+            start_new_session=True,
+        )
+    except subprocess.TimeoutExpired:
+        raise Unreachable("it did not answer") from None
+    if done.returncode:
+        failure = Unreachable if done.returncode == _OWN_FAILURE else ScriptFailed
+        raise failure(_last_line(done.stderr) or f"it failed with status {done.returncode}")
+    return done.stdout.decode(errors="replace")
 
 
 def why_unreachable(jump_host: str) -> str | None:

@@ -50,6 +50,7 @@ class Cargo:
     code: Path
     client_key: KeyPair
     secrets: dict[str, str] = field(default_factory=dict, repr=False)
+    users_key: str | None = None  # the public one for `spotrun ssh`, if not the client's
 
 
 def ship(

@@ -9,7 +9,9 @@ from spotrun.errors import InputError, suggest
 from spotrun.spec import units
 from spotrun.spec.document import Document, KeyPath, dotted
 from spotrun.spec.fields import Section
+from spotrun.spec.machine import MachineSpec
 from spotrun.spec.model import EarlyTerminate, Fleet, Metric, Spec, TrialNeeds
+from spotrun.spec.owned import Host, Slurm
 
 if TYPE_CHECKING:
     from pydantic_core import ErrorDetails
@@ -23,7 +25,6 @@ _SECTIONS: dict[KeyPath, type[Section]] = {
     ("metric",): Metric,
     ("early_terminate",): EarlyTerminate,
 }
-_KEYS_NOT_BUILT = {"fleet.hosts", "fleet.slurm"}
 _INSTEAD = {
     "metrics": "A sweep is ranked by one `metric`.",
     **dict.fromkeys(("count", "max_runs", "num_runs", "n_trials"), "Did you mean `run_cap`?"),
@@ -74,7 +75,7 @@ def _explain(error: "ErrorDetails", document: Document, top: type[Section]) -> t
         case "model_type" if path[:1] == ("data",):
             return path, f"must be an S3 prefix, a folder or {{from: ..., at: ...}}, not {got}."
         case "model_type":
-            keys = ", ".join(f"{key}: ..." for key in list(_SECTIONS[path].model_fields)[:2])
+            keys = ", ".join(f"{key}: ..." for key in list(_section_at(path).model_fields)[:2])
             return path, f"must be a set of keys, as in {{{keys}}}, not {got}."
         case "greater_than":
             return path, f"must be above {context['gt']:g}, not {got}."
@@ -95,22 +96,26 @@ def _has_values(value: object) -> bool:
     )
 
 
+def _section_at(path: KeyPath) -> type[Section]:
+    if path[:2] not in (("fleet", "hosts"), ("fleet", "slurm")):
+        return _SECTIONS[path]
+    return MachineSpec if path[-1] == "machine" else Host if path[1] == "hosts" else Slurm
+
+
 def _is_a_parameter(path: KeyPath, document: Document) -> bool:
     parameters = document.data.get("parameters")
     return len(path) == 1 and isinstance(parameters, dict) and path[0] in parameters
 
 
 def _unknown_key(path: KeyPath) -> str:
-    if dotted(path) in _KEYS_NOT_BUILT:
-        return "is not supported yet. Remove it."
     if dotted(path) in _INSTEAD:
         return f"unknown key. {_INSTEAD[dotted(path)]}"
     key = str(path[-1])
     if path[0] == "data" and len(path) > 1:
         return f"unknown key. {suggest(key, ['from', 'at'])}"
-    for section, model in _SECTIONS.items():
+    for section, model in _SECTIONS.items() if path[:-1] in _SECTIONS else []:
         if key in model.model_fields:
             where = f"under `{dotted(section)}`" if section else "to the top level"
             return f"unknown key here. Move it {where}."
-    here = _SECTIONS[path[:-1]]
+    here = _section_at(path[:-1])
     return f"unknown key. {suggest(key, [*here.model_fields, *here.service_keys])}"

@@ -32,6 +32,7 @@ from spotrun.spec.fields import (
     Whole,
 )
 from spotrun.spec.judging import EarlyTerminate, Metric
+from spotrun.spec.owned import Hosts, Slurm
 from spotrun.spec.parameters import Parameter, ParameterName, Repeated, flattened
 
 __all__ = ["DEFAULT_MAX_INSTANCES", "EarlyTerminate", "Fleet", "Metric", "Spec", "TrialNeeds"]
@@ -68,6 +69,10 @@ class TrialNeeds(Section):
     keep_failed: Seconds | None = None
     """Keep a failed trial's folder and instance this long, for `spotrun ssh`. It is billed."""
 
+    @property
+    def cpus_or_usual(self) -> float:
+        return self.cpus or max(1, 2 * int(self.gpus))
+
     @field_validator("gpus")
     @classmethod
     def _whole_or_a_fraction(cls, gpus: float) -> float:
@@ -83,8 +88,8 @@ class TrialNeeds(Section):
 
 
 class Fleet(Section):
-    max_instances: Count = DEFAULT_MAX_INSTANCES
-    """The most instances to rent at a time."""
+    max_instances: Annotated[Whole, Field(ge=0)] = DEFAULT_MAX_INSTANCES
+    """The most instances to rent at a time. With `hosts` or `slurm`, 0 rents nothing."""
     regions: OneOrMore[str] = []
     """Where to rent. The default is the AWS profile's region."""
     gpu: OneOrMore[str] = []
@@ -113,6 +118,14 @@ class Fleet(Section):
     """Give instances no public address, and reach them over a VPN or through `jump_host`."""
     jump_host: JumpHost | None = None
     """The SSH host through which instances are reached. It implies `private_addresses`."""
+    hosts: Hosts = []
+    """Your own machines, reached over SSH. They are filled before anything is rented."""
+    slurm: Slurm | None = None
+    """A Slurm cluster, which is likewise filled first."""
+
+    @property
+    def has_owned(self) -> bool:
+        return bool(self.hosts or self.slurm)
 
     @property
     def is_private(self) -> bool:
@@ -230,6 +243,9 @@ class Spec(Section):
         if "$" in self.env.get("PATH", ""):
             message = 'is not expanded here. Start `command` with `PATH="...:$PATH"`.'
             raise Mistake(message, "env", "PATH")
+        if not self.fleet.max_instances and not self.fleet.has_owned:
+            message = "must be at least 1, unless `fleet` has `hosts` or `slurm`."
+            raise Mistake(message, "fleet", "max_instances")
         if self.fleet.is_private and not self.fleet.security_groups:
             message = "private addresses need a group that lets the jump host or the VPN reach "
             raise Mistake(f"{message}port 22. Name one.", "fleet", "security_groups")

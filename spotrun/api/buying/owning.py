@@ -7,7 +7,8 @@ from spotrun.cost.gpu_names import find_gpu
 from spotrun.cost.gpus import Gpu
 from spotrun.cost.ownership import Machine
 from spotrun.errors import InputError
-from spotrun.spec.machine import MachineDocument, MachineOptions, MachineSpec, load_machine
+from spotrun.spec.machine import MachineOptions, MachineSpec
+from spotrun.spec.machine_file import MachineDocument, load_machine
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ import heapq
 import math
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from spotrun.api.pricing import TABLE_PRICES
@@ -87,6 +87,7 @@ def monthly_work(
 
 def sweep_work(sweep: Sweep, needs: TrialNeeds, memory_gb: float | None) -> Work | None:
     """None if no trial has run."""
+    sweep = replace(sweep, instances=[each for each in sweep.instances if not each.is_scheduler])
     runs = _runs(sweep)
     instances = [each for each in sweep.instances if each.id in runs]
     if not instances:
@@ -196,7 +197,9 @@ def _assumptions(
 
 
 def _warnings(sweep: Sweep, ran: int) -> Iterator[str]:
-    if sweep.state != "finished":
+    if sweep.hosts:
+        yield f"This covers the {counted(ran, 'trial')} that ran on rented instances."
+    elif sweep.state != "finished":
         total = counted(len(sweep.trials), "trial")
         yield f"The sweep is {sweep.state}, so this covers what {ran:,} of its {total} ran so far."
     if any(each.cost_is_upper_bound for each in sweep.instances):

@@ -1,0 +1,73 @@
+"""Checking the account and the user's machines, and having the plan accepted."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+from spotrun.api.buying.hosts import priced
+from spotrun.api.drafting import Draft
+from spotrun.api.planning import make_plan
+from spotrun.api.remote import create_role
+from spotrun.aws.cloud import Cloud
+from spotrun.errors import CloudError, InputError, SpotrunError
+from spotrun.ledger.store import Store
+from spotrun.preflight.account import Account
+from spotrun.preflight.remote import RemoteSite
+from spotrun.preflight.survey import provide, survey
+from spotrun.report import wording
+from spotrun.report.plan import Plan
+from spotrun.scheduler.keeper import Berth
+from spotrun.scheduler.supply import Supply, listed_offers
+from spotrun.spec.model import Spec
+
+
+@dataclass(frozen=True)
+class Agreement:
+    account: Account
+    supply: Supply
+    berths: list[Berth]
+    remote: RemoteSite | None
+    plan: Plan
+
+    def provide(self, cloud: Cloud) -> Store:
+        """Creates what the account lacks, and returns the bucket."""
+        region = self.plan.pools[0].region if self.plan.pools else cloud.region
+        bucket = provide(cloud, self.account, self.supply, region)
+        if self.remote:
+            create_role(cloud, self.remote)
+        return bucket
+
+
+def is_remote(spec: Spec, asked: bool | None, *, detach: bool, was_remote: bool = False) -> bool:
+    if asked and spec.fleet.has_owned:
+        raise InputError(
+            "A remote scheduler cannot log in to `fleet.hosts` or `fleet.slurm`. Leave out "
+            "--remote, or run spotrun on one of those machines."
+        )
+    needs_a_scheduler = bool(spec.deadline) or spec.is_open_ended
+    is_implied = (was_remote or (detach and needs_a_scheduler)) and not spec.fleet.has_owned
+    return is_implied if asked is None else asked
+
+
+def agree(
+    cloud: Cloud, draft: Draft, region: str, notes: list[str], confirm: Callable[[Plan], bool]
+) -> Agreement:
+    source, listed = draft.source, listed_offers(draft.source, region)
+    found = survey(
+        cloud, source, listed, draft.trial_count, draft.limits, is_remote=draft.is_remote
+    )
+    if not (account := found.account) or not (supply := found.supply):
+        failures = [wording.finding(each) for each in found.checks if each.status == "failed"]
+        raise CloudError(
+            "\n".join([*failures, "Nothing was rented. `spotrun doctor` checks again."])
+        )
+    notes = notes + [wording.finding(each) for each in found.checks if each.status == "warning"]
+    if (bucket := account.bucket) and (away := sorted(supply.sites.keys() - {bucket.region})):
+        notes.append(
+            f"The bucket is in {bucket.region}. AWS charges about $0.02 a GB for checkpoints and "
+            f"outputs sent there from {', '.join(away)}, which comes out of the budget."
+        )
+    draft = replace(draft, quotas=supply.quotas, bucket_region=bucket.region if bucket else None)
+    plan = make_plan(cloud, draft, supply.offers, supply.disk_gb, notes)
+    if not confirm(plan):
+        raise SpotrunError("Nothing was rented.")
+    return Agreement(account, supply, list(map(priced, found.berths)), found.remote, plan)

@@ -1,0 +1,63 @@
+"""What a plan points out, apart from prices and the deadline."""
+
+import os
+from collections.abc import Iterator
+
+from spotrun import command
+from spotrun.api import provisions
+from spotrun.api.drafting import Draft
+from spotrun.aws import catalog
+from spotrun.aws.cloud import Cloud
+from spotrun.report import wording
+from spotrun.search.notes import search_notes
+from spotrun.ship.places import places_of
+from spotrun.ship.selection import IGNORE_FILE
+from spotrun.spec.slips import doubts
+
+
+def plan_notes(cloud: Cloud, draft: Draft) -> Iterator[str]:
+    spec, selection = draft.source.spec, draft.selection
+    yield from _whereabouts(cloud, draft)
+    if not spec.fleet.regions and not cloud.configured_region and not draft.rentals:
+        yield f"No region is set, so {cloud.region} is used. `fleet.regions` chooses others."
+    if selection.left_out:
+        yield (
+            f"Left out, as virtual environments or .env files: {_some(selection.left_out)}. "
+            f"A `!name` line in {IGNORE_FILE} ships one."
+        )
+    if outside := selection.links_to_outside():
+        yield f"These links lead out of the shipped folder, and stay links: {_some(outside)}."
+    names = list(dict.fromkeys(name for trial in draft.trials for name in trial.params))
+    if unused := command.unused(spec.trial_command, names):
+        yield f"Not in the command, so only in $SPOTRUN_PARAMS: {_some(unused)}."
+    script = spec.program or ""
+    is_local = script.endswith(".py") and not script.startswith(("/", "$"))
+    if is_local and os.path.normpath(script) not in selection.sizes:
+        yield f"`program` is {script}, which is not among the shipped files. Check `workdir`."
+    yield from provisions.notes(draft.source, draft.data)
+    yield from search_notes(spec, draft.trials)
+    if seconds := spec.trial.keep_failed:
+        kept = f"An instance stays for {wording.duration(seconds)} after a failure, and is billed."
+        yield f"{kept} `spotrun ssh` logs in."
+    yield from doubts(spec, draft.source.document)
+
+
+def _whereabouts(cloud: Cloud, draft: Draft) -> Iterator[str]:
+    spec = draft.source.spec
+    if own := [place.name for place in places_of(spec.fleet, spec.trial)]:
+        rest = "would miss the deadline" if spec.deadline else "they have no room for"
+        renting = f" Instances take what {rest}; the estimate is for renting it all."
+        renting *= bool(spec.fleet.max_instances)
+        yield f"Your own machines are filled first: {_some(own)}.{renting}"
+    if draft.is_remote:
+        offer = catalog.scheduler_offer([*spec.fleet.regions, cloud.region][0])
+        yield (
+            f"The scheduler runs on a {offer.type.name}, at ${offer.on_demand_usd_h:.4f} an hour "
+            "plus its disk and address, out of the budget."
+        )
+    elif spec.is_open_ended:
+        yield "New trials are chosen only while a scheduler runs: this command, or --remote."
+
+
+def _some(names: list[str]) -> str:
+    return ", ".join(names[:5]) + (f" and {len(names) - 5} more" if len(names) > 5 else "")

@@ -1,0 +1,206 @@
+"""Handing a sweep to a scheduler on an instance of its own, watching it, and taking it back."""
+
+import math
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+
+from pydantic import BaseModel
+
+from spotrun.api.scheduling import Audience, Means
+from spotrun.aws import catalog, roles
+from spotrun.aws.cloud import Cloud
+from spotrun.aws.instances import terminate_instance
+from spotrun.aws.launches import Site
+from spotrun.aws.meanings import DENIED_CODES, explain, unless
+from spotrun.cost.offers import Offer, Quota
+from spotrun.errors import CloudError, InputError
+from spotrun.ledger import keys, timing
+from spotrun.ledger.files import LogReader
+from spotrun.ledger.history import Rental
+from spotrun.ledger.records import Dismissed, Launch, Refused, Started, Stop
+from spotrun.ledger.store import AWS_ERRORS
+from spotrun.ledger.sweep import Ledger
+from spotrun.preflight.remote import RemoteSite
+from spotrun.report import wording
+from spotrun.report.summary import summarise
+from spotrun.scheduler import budget
+from spotrun.scheduler.access import SshAccess
+from spotrun.scheduler.launcher import Launcher
+from spotrun.scheduler.observer import Observer
+from spotrun.scheduler.pools import Pool
+from spotrun.scheduler.snapshot import Rent
+from spotrun.scheduler.supply import priced_pools
+from spotrun.ship.archives import pack_scheduler
+
+BRIEFING_FILE = "briefing.json"
+
+_SHORTEST_S = 1800
+_LARGEST_SHARE = 0.25  # of the money that is left
+_PASSING = ("not yet", "throttled")
+
+
+class Briefing(BaseModel):
+    """What the checks found, which the scheduler's own role may not ask."""
+
+    region: str
+    sites: dict[str, Site]
+    offers: list[Offer]
+    quotas: list[tuple[Quota, int]]
+    disk_gb: int
+    users_key: str
+
+
+def live_scheduler(ledger: Ledger) -> Rental | None:
+    rentals = ledger.history.rentals()
+    return next((each for each in rentals if each.launch.is_scheduler and not each.ended), None)
+
+
+def create_role(cloud: Cloud, remote: RemoteSite) -> None:
+    with unless(*DENIED_CODES):
+        return roles.take_steps(cloud, remote.steps)
+    fix = " && ".join(cloud.command("iam", call, **arguments) for call, arguments in remote.steps)
+    raise CloudError(
+        "These credentials may not create the remote scheduler's role, and nothing was rented. "
+        f"Add --no-remote, or have an administrator run:\n  {fix}"
+    )
+
+
+class Handover:
+    def __init__(self, means: Means, remote: RemoteSite, audience: Audience) -> None:
+        self._means = means
+        self._audience = audience
+        self._observer = Observer(means.cloud, means.ledger)
+        self._site = site = remote.site
+        supply, cargo = means.supply, means.cargo
+        briefing = Briefing(
+            region=site.region,
+            sites=supply.sites,
+            offers=supply.offers,
+            quotas=list(supply.quotas.items()),
+            disk_gb=supply.disk_gb,
+            users_key=cargo.client_key.public,
+        )
+        cargo = replace(cargo, agent=cargo.agent.with_name("scheduler.tar.gz"))
+        pack_scheduler(cargo.agent, {BRIEFING_FILE: briefing.model_dump_json().encode()})
+        supply = replace(supply, sites={site.region: site}, offers=[])
+        access = SshAccess(means.cloud, supply.sites, cargo.client_key)
+        self._launcher = Launcher(means.cloud, means.ledger, supply, access, cargo)
+
+    def launch(self) -> None:
+        """Needs the lease. Each zone is tried, and again while its new role is unknown to EC2."""
+        means, give_up_at = self._means, time.monotonic() + timing.PROPAGATION_S
+        zones = sorted(self._site.subnets)
+        with self._ended_on_failure():
+            while True:
+                refusal = self._launcher.launch(self._rent(zones[0]), means.lease, self._record)
+                if not refusal or refusal.kind == "unanswered":
+                    return
+                self._observer.journal.flush()
+                if refusal.kind in _PASSING and time.monotonic() < give_up_at:
+                    time.sleep(3)
+                elif not (zones := zones[1:]):
+                    raise CloudError(f"The remote scheduler was refused. {refusal.message}")
+
+    def start(self) -> None:
+        """Returns once it has the lease, which must be free."""
+        ledger = self._means.ledger
+        self._audience.say(
+            "Starting the remote scheduler. Keep this running until it has taken over."
+        )
+        with self._ended_on_failure():
+            while not ledger.history.stop:
+                for seen in self._observer.look()[0]:
+                    self._launcher.ship_to(seen)
+                self._audience.update(summarise(ledger, ledger.store.now()))
+                own = [r for r in ledger.history.rentals() if r.name in self._observer.launched]
+                if own and own[-1].agent:
+                    return self._audience.say("The remote scheduler has taken over.")
+                why = next(iter(self._launcher.failures.values()), None)
+                if why or not own or own[-1].ended or ledger.store.now() > own[-1].latest_end:
+                    raise CloudError(f"The remote scheduler did not start: {why or 'it ended'}.")
+                time.sleep(1 if self._means.cloud.simulated else 3)
+        return end_scheduler(self._means.cloud, ledger)
+
+    @contextmanager
+    def _ended_on_failure(self) -> Iterator[None]:
+        try:
+            yield
+        except BaseException:
+            with suppress(*AWS_ERRORS):  # its watchdog would, too
+                end_scheduler(self._means.cloud, self._means.ledger)
+            raise
+
+    def _record(self, event: Launch | Refused | Started) -> None:
+        self._observer.launched.add(event.rental)
+        self._observer.record(event)
+        self._observer.journal.flush()
+
+    def _rent(self, zone: str) -> Rent:
+        """Paid for as long as the rest of the budget could keep one worker, or to the deadline."""
+        ledger, supply, site = self._means.ledger, self._means.supply, self._site
+        offer, now = replace(catalog.scheduler_offer(site.region), zone=zone), ledger.store.now()
+        code_gb = 2 * self._means.draft.selection.total_bytes // 2**30
+        disk_gb = site.images["arm64"].root_gb + code_gb
+        pool = Pool(offer, "on-demand", [], offer.on_demand_usd_h, disk_gb, site.is_private)
+        workers = priced_pools(supply.source, supply.offers, supply.disk_gb)
+        rentals, budget_usd = ledger.history.rentals(), ledger.settings.budget_usd
+        left_usd = budget_usd - budget.spent_usd(rentals, now)
+        hours = left_usd / (min(map(budget.ceiling_usd_h, workers)) + budget.ceiling_usd_h(pool))
+        until_deadline_s = (ledger.settings.deadline_at or now) - now
+        wanted_usd = budget.price_of_work(pool, max(3600 * hours, until_deadline_s), 0)
+        least_usd = budget.price_of_work(pool, _SHORTEST_S, 0)
+        usd = max(least_usd, min(wanted_usd, _LARGEST_SHARE * left_usd))
+        if (
+            usd := min(usd, available := budget.available_usd(budget_usd, rentals, now))
+        ) < least_usd:
+            raise InputError(
+                "The budget has nothing left for a remote scheduler. Give `resume --budget` at "
+                f"least {wording.at_least(budget_usd - available + wanted_usd)}, or --no-remote."
+            )
+        return Rent(pool, usd, budget.stop_time(pool, usd, now), 0, 1)
+
+
+def watch(cloud: Cloud, ledger: Ledger, audience: Audience) -> None:
+    """Returns once the remote scheduler has ended. Ctrl-C pauses the sweep, as it does locally."""
+    if not (rental := live_scheduler(ledger)):
+        return
+    observer, log = Observer(cloud, ledger), LogReader(ledger.store, keys.instance_log(rental.name))
+    began_at, log_at, is_offline = time.monotonic(), -math.inf, False
+    while live_scheduler(ledger):
+        try:
+            time.sleep(min(max(1, (time.monotonic() - began_at) / 60), timing.HEARTBEAT_S / 2))
+            if observer.look()[1]:
+                observer.journal.flush()
+            if time.monotonic() > log_at + timing.HEARTBEAT_S / 2:
+                log_at = time.monotonic()
+                for chunk in log.read_new():
+                    audience.say(chunk.decode(errors="replace").strip())
+            audience.update(summarise(ledger, ledger.store.now()))
+            is_offline = False
+        except AWS_ERRORS as error:
+            if not is_offline:
+                audience.say(f"{explain(error)} The remote scheduler carries on.")
+            is_offline = True
+        except KeyboardInterrupt:
+            if ledger.history.stop:
+                raise
+            ledger.request_stop(Stop(ledger.store.now(), "paused", "Interrupted."))
+            audience.say("Saving checkpoints and ending the instances. That needs no laptop.")
+    [rental] = [each for each in ledger.history.rentals() if each.name == rental.name]
+    if rental.agent and rental.phase == "crashed":
+        raise CloudError(rental.agent.detail)
+
+
+def end_scheduler(cloud: Cloud, ledger: Ledger) -> None:
+    """Returns once it has ended, so that its unused money is back."""
+    observer, give_up_at = Observer(cloud, ledger), time.monotonic() + timing.STALE_S
+    observer.look()
+    while (rental := live_scheduler(ledger)) and time.monotonic() < give_up_at:
+        if rental.started:
+            observer.record(Dismissed(rental.name, "it is needed no more"))
+            terminate_instance(cloud, rental.launch.region, rental.started.instance_id)
+        time.sleep(1)
+        observer.look()
+    observer.journal.flush()

@@ -1,0 +1,105 @@
+"""What runs on a remote scheduler's instance. Once it exits, the watchdog powers that off."""
+
+import logging
+import os
+import sys
+import time
+from pathlib import Path
+
+from spotrun.agent.assignment import READY_FILE, Assignment
+from spotrun.agent.patience import patiently
+from spotrun.agent.pulse import Pulse
+from spotrun.agent.secrecy import take_secrets
+from spotrun.agent.shutdown import Shutdown
+from spotrun.api.drafting import Draft
+from spotrun.api.remote import BRIEFING_FILE, Briefing
+from spotrun.api.revising import stored_source
+from spotrun.api.scheduling import Audience, Means, conclude, schedule
+from spotrun.aws.cloud import Cloud
+from spotrun.aws.instances import sight_instances
+from spotrun.aws.meanings import as_cloud_errors
+from spotrun.errors import CloudError, SpotrunError
+from spotrun.ledger import timing
+from spotrun.ledger.lease import Lease
+from spotrun.ledger.records import Ended
+from spotrun.ledger.store import Store
+from spotrun.ledger.sweep import Ledger
+from spotrun.scheduler.access import SshAccess
+from spotrun.scheduler.supply import Supply
+from spotrun.ship.archives import list_code, pack_agent
+from spotrun.ship.keys import own_key
+from spotrun.ship.ssh import Cargo
+
+
+def main() -> None:
+    logging.basicConfig(format="%(message)s")
+    folder = Path.cwd()
+    assignment = Assignment.read(folder)
+    try:
+        means = _prepare(folder, assignment)
+    except SpotrunError as error:
+        sys.exit(str(error))
+    ledger, fault = means.ledger, ""
+    # With a ledger of its own, as it reads from other threads.
+    own = Ledger(ledger.bucket, assignment.sweep)
+    pulse = Pulse(folder, own, assignment, Shutdown(assignment.stop_at, 0), list)
+    try:
+        with as_cloud_errors(), means.lease.held():
+            pulse.enter("scheduling")
+            pulse.journal.flush()
+            pulse.start()
+            (folder / READY_FILE).touch()
+            ledger.read_journals()
+            schedule(means, Audience(lambda _: pulse.tick(), print), own_rental=assignment.rental)
+    except SpotrunError as error:
+        print(fault := str(error))
+    except Exception as error:
+        logging.exception("The scheduler crashed.")
+        fault = f"The remote scheduler crashed ({error}). See `spotrun logs`, and then `resume`."
+    means.access.close()
+    patiently(pulse.upload_log)
+    pulse.enter("crashed" if fault else "done", fault)
+    patiently(pulse.journal.flush)
+    ledger.history.apply([Ended(assignment.rental, time.time() + timing.SHUTDOWN_S, "", False)])
+    patiently(lambda: conclude(ledger, Audience()))
+
+
+@as_cloud_errors()
+def _prepare(folder: Path, assignment: Assignment) -> Means:
+    os.environ["AWS_REGION"] = assignment.bucket_region
+    cloud = _cloud_with_credentials()
+    bucket = Store(cloud.s3(assignment.bucket_region), assignment.bucket)
+    ledger = patiently(lambda: Ledger(bucket, assignment.sweep), timing.REPORT_IN_S)
+    briefing = Briefing.model_validate_json((folder / BRIEFING_FILE).read_bytes())
+    cargo = Cargo(
+        folder / "for-workers.tar.gz",
+        folder / "code.tar.gz",
+        own_key(),
+        take_secrets(folder),
+        briefing.users_key,
+    )
+    pack_agent(cargo.agent)
+    source = stored_source(ledger, cargo.code)
+    is_inside = bool(source.spec.fleet.security_groups)
+    quotas = dict(briefing.quotas)
+    supply = Supply(source, briefing.sites, briefing.offers, quotas, briefing.disk_gb, 0, is_inside)
+    seen = patiently(
+        lambda: sight_instances(cloud, assignment.sweep, {briefing.region}), timing.REPORT_IN_S
+    )
+    address = next((each.address for each in seen if each.rental == assignment.rental), None)
+    if not address and not is_inside:
+        raise CloudError("EC2 does not tell the remote scheduler its address")
+    access = SshAccess(cloud, supply.sites, cargo.client_key, address)
+    draft = Draft(source, [], list_code(cargo.code))
+    return Means(cloud, ledger, Lease(ledger), draft, supply, access, cargo)
+
+
+def _cloud_with_credentials() -> Cloud:
+    give_up_at = time.monotonic() + timing.REPORT_IN_S
+    while not (cloud := Cloud()).has_credentials and time.monotonic() < give_up_at:
+        time.sleep(1)
+    return cloud
+
+
+if __name__ == "__main__":
+    main()

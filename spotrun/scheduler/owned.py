@@ -1,0 +1,103 @@
+"""The user's own machines in a sweep: filling them first, and what they leave to rent."""
+
+import itertools
+import math
+import statistics
+import time
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from queue import SimpleQueue
+
+from spotrun.aws.cloud import Cloud
+from spotrun.aws.lending import Lender
+from spotrun.ledger import timing
+from spotrun.ledger.records import End
+from spotrun.ledger.sweep import Ledger
+from spotrun.scheduler.keeper import Berth, Keeper
+from spotrun.scheduler.overflow import OwnSlots
+from spotrun.ship.ssh import Cargo
+
+
+class OwnedFleet:
+    def __init__(self, cloud: Cloud, ledger: Ledger, berths: Sequence[Berth], cargo: Cargo) -> None:
+        self._ledger = ledger
+        self._history = ledger.history
+        self._messages: SimpleQueue[str] = SimpleQueue()
+        self._judged = {each.name for each in self._history.stints() if each.has_left}
+        self._well_at = time.monotonic()
+        lender = Lender(cloud, ledger.store.bucket, ledger.manifest.id)
+        *firsts, lanes = itertools.accumulate([0, *(each.place.most_agents for each in berths)])
+        self._keepers = [
+            Keeper(berth, ledger, cargo, lender, (first, lanes), self._messages.put)
+            for berth, first in zip(berths, firsts, strict=True)
+        ]
+
+    @property
+    def trouble(self) -> str | None:
+        """Why none of them can be counted on, if that is so."""
+        if not all(each.trouble for each in self._keepers):
+            self._well_at = time.monotonic()
+        is_lasting = time.monotonic() > self._well_at + timing.SILENCE_S
+        if is_lasting or all(each.is_given_up for each in self._keepers):
+            return "\n".join(each.trouble or "" for each in self._keepers)
+        return None
+
+    @property
+    def can_be_left(self) -> bool:
+        """A job may wait in Slurm's queue for hours, so its submission has to do."""
+        return all(
+            each.has_started if each.berth.place.slurm and each.expected else not each.expected
+            for each in self._keepers
+        )
+
+    def news(self) -> Iterator[str]:
+        while not self._messages.empty():
+            yield self._messages.get()
+
+    def fill(self, pending: int, now: float) -> None:
+        stints, claims = self._history.stints(), self._history.open_claims()
+        silent = {each.name for each in stints if not each.is_live(now)}
+        left = pending + sum(claim.rental in silent for claim in claims)
+        left = 0 if self._history.stop else left - self._live_slots(now).count(None)
+        for keeper in self._keepers:
+            here = [each for each in stints if each.joined.place == keeper.name]
+            for each in here:
+                if each.phase == "crashed" and each.name not in self._judged:
+                    self._judged.add(each.name)
+                    keeper.fail(each.detail)
+            live, size = sum(each.is_live(now) for each in here), len(keeper.berth.slots)
+            more = max(0, min(keeper.berth.place.most_agents - live, math.ceil(left / size)))
+            keeper.want(live + more, live)
+            left -= keeper.expected * size
+
+    def slots(self, now: float, duration_s: float | None) -> OwnSlots:
+        history, own = self._history, {each.name for each in self._history.stints()}
+        lengths = [
+            last.ended_at - last.started_at
+            for trial in history.trials
+            if len(attempts := history.attempts(trial.id)) == 1
+            if isinstance(last := attempts[0], End) and last.reason == "succeeded"
+            if last.rental in own
+        ]
+        coming = sum(each.expected * len(each.berth.slots) for each in self._keepers)
+        deadline_at = self._ledger.settings.deadline_at
+        return OwnSlots(
+            [*self._live_slots(now), *[None] * coming],
+            statistics.fmean(lengths) if lengths else duration_s,
+            deadline_at and deadline_at - now,
+        )
+
+    def stop(self) -> None:
+        for keeper in self._keepers:
+            keeper.stop()
+
+    def _live_slots(self, now: float) -> list[float | None]:
+        busy: defaultdict[str, list[float | None]] = defaultdict(list)
+        for claim in self._history.open_claims():
+            busy[claim.rental].append(now - claim.started_at)
+        return [
+            slot
+            for each in self._history.stints()
+            if each.is_live(now) and not each.retired and each.phase != "reclaimed"
+            for slot in [*busy[each.name], *[None] * each.joined.slots][: each.joined.slots]
+        ]

@@ -1,0 +1,163 @@
+"""Sweeps on the user's own machines, through a real OpenSSH server."""
+
+import json
+import os
+import signal
+
+import boto3
+import pytest
+from botocore.exceptions import ClientError
+from hastened import hastened
+from helpers import cli, ends, log_of, make_launch, project, until_file, wait_for
+from ledgers import sweep_of
+from owned import files_on, own_machine, processes_on
+
+import spotrun
+from spotrun.agent import procfs
+from spotrun.api.comparing import compare_sweep
+from spotrun.aws.buckets import ensure_bucket
+from spotrun.aws.cloud import Cloud
+from spotrun.aws.lending import Lender
+from spotrun.ledger.records import End, Ended, Joined
+from spotrun.scheduler.overflow import OwnSlots
+
+
+@pytest.fixture
+def home(tmp_path, monkeypatch):
+    with own_machine(tmp_path / "box", monkeypatch) as folder:
+        yield folder
+
+
+def test_only_the_listed_gpus_are_used_and_nothing_is_rented_or_left(tmp_path, sandbox, home):
+    text = """
+        setup: sleep 999 &
+        command: >
+          echo "on $CUDA_VISIBLE_DEVICES, keys $AWS_ACCESS_KEY_ID.";
+          cat ../../../../credentials.json
+        parameters: {n: [1, 2, 3]}
+        trial: {gpus: 0.5}
+        fleet:
+          max_instances: 0
+          hosts: {host: box-behind, gpus: [1], machine: {price: 3600, count: 2}}
+    """
+    shown = cli("submit", project(tmp_path / "code", text)).stdout
+    sweep = spotrun.status()
+    assert (ends(sweep), sweep.instances) == ([["succeeded"]] * 3, [])
+    log = log_of(sweep, "3")
+    assert "on 1, keys ." in log and os.environ["AWS_ACCESS_KEY_ID"] not in log
+    assert (processes_on(home), files_on(home)) == ([], [])
+    [host] = sweep.hosts
+    assert (host.host, host.gpu, host.gpus, host.state) == ("box-behind", "RTX 4090", 1, "ended")
+    assert sum(t.owned_cost_usd for t in sweep.trials) == pytest.approx(sweep.owned_cost_usd)
+    assert sweep.bill.compute_usd == 0 < sweep.owned_cost_usd
+    assert "no part of the bill" in shown
+
+
+@pytest.mark.waits
+def test_a_sweep_across_a_host_and_spot_survives_the_host_dropping_out(tmp_path, home):
+    # On the host a trial never ends, and on an instance it ends once the host is gone.
+    text = f"""
+        command: test -n "$SPOTRUN_SANDBOX_INSTANCE" || sleep 999; {until_file(tmp_path / "gone")}
+        parameters: {{n: [1, 2, 3]}}
+        fleet: {{max_instances: 1, instance_types: g4dn.xlarge, hosts: {{host: box, gpus: [0]}}}}
+    """
+    with hastened(tmp_path) as world:
+        process = world.start("submit", project(tmp_path / "code", text))
+        wait_for(lambda: world.said.count(": working") == 2)
+        (tmp_path / "box/authorized").write_text("")
+        procfs.send(processes_on(home), signal.SIGSTOP)
+        procfs.send(processes_on(home), signal.SIGKILL)
+        (tmp_path / "gone").touch()
+        assert process.wait(120) == 0, world.said
+        sweep = world.status()
+    [host] = sweep["hosts"]
+    attempts = [each for trial in sweep["trials"] for each in trial["attempts"]]
+    assert [each["end"] for each in attempts if each["instance"] == host["id"]] == ["lost"]
+    assert [trial["state"] for trial in sweep["trials"]] == ["succeeded"] * 3
+    assert "box is out of reach" in world.said
+
+
+def test_a_result_waits_on_disk_once_the_credentials_expire(tmp_path, sandbox, home):
+    text = f"""
+        command: >
+          echo ran >> ~/runs; {until_file("~/finish")};
+          echo ${{n}} > $SPOTRUN_OUTPUT/model; echo loss=${{n}}
+        parameters: {{n: [1, 2]}}
+        metric: {{name: loss}}
+        fleet: {{max_instances: 0, hosts: {{host: box, gpus: [0]}}}}
+    """
+    sweep = spotrun.submit(project(tmp_path / "code", text), detach=True)
+    wait_for((home / "runs").exists)
+    lent = home / ".spotrun" / sweep.id / "credentials.json"
+    assert lent.stat().st_mode & 0o777 == 0o600
+    (expired := lent.with_name("new")).write_text(
+        json.dumps(json.loads(lent.read_text()) | {"expires_at": 0})
+    )
+    expired.replace(lent)
+    (home / "finish").touch()
+    wait_for(lambda: not processes_on(home))
+    assert [each.name for each in lent.parent.iterdir()] == ["shelf"]
+
+    sweep = spotrun.resume(sweep.id)
+    assert [(t.state, t.metrics["loss"]) for t in sweep.trials] == [
+        ("succeeded", 1),
+        ("succeeded", 2),
+    ]
+    assert (home / "runs").read_text() == "ran\n" * 2
+    [folder] = spotrun.pull(sweep.id, to=tmp_path / "out", trial="1")
+    assert ((folder / "output/model").read_text(), files_on(home)) == ("1\n", [])
+
+
+@pytest.mark.parametrize("may_federate", [True, False])
+def test_lent_credentials_reach_one_sweep_alone(inject, may_federate):
+    bucket = ensure_bucket(Cloud(), "us-east-1").bucket
+    if not may_federate:  # as with single sign-on
+        inject({"service": "sts", "request": "GetFederationToken", "code": "AccessDenied"})
+    lent = json.loads(Lender(Cloud(), bucket, "mine-1").credentials())
+    s3 = boto3.Session(lent["key"], lent["secret"], lent["token"]).client("s3")
+    s3.put_object(Bucket=bucket, Key="sweeps/mine-1/file")
+    for key in ("sweeps/other-1/file", "sweeps/_data/file", "index/file"):
+        with pytest.raises(ClientError, match="AccessDenied"):
+            s3.put_object(Bucket=bucket, Key=key)
+
+
+@pytest.mark.parametrize(
+    ("host", "advice"),
+    [
+        ("{host: box, gpus: [2]}", "finds no GPU 2"),
+        ("{host: box, python: python2.9}", "no Python of 3.10"),
+        ("nobody@box", "without a question"),
+        ("far-away.invalid", "cannot reach the sandbox"),
+    ],
+)
+def test_an_unfit_host_is_reported(tmp_path, sandbox, home, host, advice):
+    spec = project(tmp_path / "code", f"command: echo\nfleet: {{max_instances: 0, hosts: {host}}}")
+    [failed] = [each for each in spotrun.doctor(spec) if each.status == "failed"]
+    assert advice in failed.detail
+
+
+def test_only_what_the_hosts_would_miss_is_rented():
+    two = [None, 1800]  # one slot is free, and the other is half an hour into its trial
+    assert OwnSlots(two, 3600, None).overflow(10) == 9
+    assert OwnSlots(two, None, 9 * 3600).overflow(10) == 9
+    # With a fifth to spare, in five hours they finish four and three more.
+    assert OwnSlots(two, 3600, 5 * 3600).overflow(10) == 3
+    assert OwnSlots([], 3600, 5 * 3600).overflow(10) == 10
+    assert [OwnSlots(two, 3600, 5 * 3600).suffice(n) for n in (7, 5)] == [False, True]
+
+
+def test_compare_uses_the_speed_that_the_sweep_measured():
+    sweep = sweep_of(
+        make_launch("a", slots=1),
+        End("x", 1, "a", 0, 3000, "succeeded"),
+        Ended("a", 3600, "", True),
+        Joined("h", 0, "box", "", "RTX 3090", 1, 1, 0.3),
+        End("y", 1, "h", 0, 1100, "succeeded"),
+        End("z", 1, "h", 1100, 2000, "succeeded"),
+    )
+    spec = {"fleet": {"hosts": [{"host": "box", "machine": {"price": 1234}}]}}
+    found = compare_sweep(sweep, spec)
+    assert (found.machine, found.price_usd) == ("1 x RTX 3090", 1234)
+    assert found.speed.low == found.speed.high == 3
+    guessed = compare_sweep(sweep, spec, gpu="4090").speed
+    assert guessed.low < guessed.high

@@ -1,0 +1,91 @@
+"""A scheduler on an instance of its own."""
+
+import boto3
+import pytest
+from accounts import make_group, make_vpc
+from helpers import all_terminated, ec2_instances, ends, log_of, project, until_file, wait_for
+
+import spotrun
+from spotrun.api.checking import policy
+from spotrun.sandbox import control
+
+FLEET = "fleet: {max_instances: 2, instance_types: g4dn.xlarge}"
+
+
+def workers(sweep):
+    return [each for each in sweep.instances if not each.is_scheduler]
+
+
+def until(sweep_id, condition):
+    return wait_for(lambda: condition(sweep := spotrun.status(sweep_id)) and sweep, every_s=0.5)
+
+
+def test_with_the_submitter_gone_reclaimed_workers_are_replaced_and_nothing_is_left(
+    tmp_path, start_submit, conditions, monkeypatch
+):
+    text = f"""
+        command: test $SPOTRUN_ATTEMPT = 2 || sleep 999; echo loss=${{x}} $TOKEN
+        method: bayes
+        parameters: {{x: [1, 2]}}
+        metric: {{name: loss}}
+        secrets: TOKEN
+        {FLEET}
+    """
+    monkeypatch.setenv("TOKEN", "swordfish")
+    conditions(policies=[policy(kind, None, []) for kind in ("user", "setup")])
+    process, name = start_submit(project(tmp_path, text), "--remote")
+    sweep = until(name, lambda s: [t.state for t in s.trials] == ["running"] * 2)
+    process.kill()
+    for each in workers(sweep):
+        control.reclaim(each.id, 0)
+
+    sweep = until(name, lambda s: s.state != "running")
+    assert (sweep.state, ends(sweep)) == ("finished", [["lost", "succeeded"]] * 2)
+    assert "***" in log_of(sweep, "1")
+    assert all_terminated(name)
+    [scheduler] = [each for each in sweep.instances if each.is_scheduler]
+    assert (scheduler.market, scheduler.price_usd_h) == ("on-demand", 0.0084)
+    assert 0 < scheduler.cost_usd < 0.001
+    assert sum(trial.cost_usd for trial in sweep.trials) == pytest.approx(sweep.cost_usd)
+    profiles = {each["IamInstanceProfile"]["Arn"] for each in ec2_instances(name)}
+    assert len(profiles) == 2
+    bucket, _, prefix = sweep.location.removeprefix("s3://").partition("/")
+    stored = boto3.resource("s3").Object(bucket, f"{prefix}results.json").get()["Body"].read()
+    assert b'"state":"finished"' in stored
+    assert spotrun.compare(name).trial_count == 2
+
+
+def test_detach_implies_it_for_a_deadline_and_resume_and_cancel_work(tmp_path, sandbox):
+    text = f"command: {until_file('~/never')}\ndeadline: 5h\n{FLEET}"
+    sweep = spotrun.submit(project(tmp_path, text), detach=True)
+    assert [each.state for each in sweep.instances if each.is_scheduler] == ["scheduling"]
+    until(sweep.id, lambda s: s.trials[0].state == "running")
+
+    with pytest.raises(spotrun.SpotrunError, match="Nothing was rented"):
+        spotrun.resume(sweep.id, confirm=lambda _: False)
+    resumed = spotrun.resume(sweep.id, budget=12, detach=True)
+    assert [each.state for each in resumed.instances] == ["ended", "working", "scheduling"]
+
+    cancelled = spotrun.cancel(sweep.id)
+    assert (cancelled.state, ends(cancelled)) == ("cancelled", [["interrupted"]])
+    assert all_terminated(sweep.id)
+
+
+def test_a_group_that_would_keep_it_out_is_reported_before_anything_is_rented(tmp_path, sandbox):
+    vpc, _, public = make_vpc("us-east-1")
+    make_group("us-east-1", vpc, "laptop-only", "127.0.0.1/32")
+    text = f"command: echo\nfleet: {{subnets: {public}, security_groups: laptop-only}}"
+    with pytest.raises(spotrun.CloudError, match=r"own members(.|\n)*--source-group"):
+        spotrun.submit(project(tmp_path, text), remote=True)
+
+
+def test_its_role_can_neither_change_iam_nor_leave_the_sweeps():
+    statements = policy("scheduler", None, [])["Statement"]
+    actions = [
+        a
+        for each in statements
+        for a in ([each["Action"]] if isinstance(each["Action"], str) else each["Action"])
+    ]
+    assert [each for each in actions if each.startswith("iam:")] == ["iam:PassRole"]
+    assert not [each for each in actions if "Delete" in each or "CreateSecurityGroup" in each]
+    assert "index/" not in str(statements)
