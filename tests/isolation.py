@@ -13,6 +13,7 @@ GUARD = Path(__file__).with_name("guard")
 
 CLONE_NEWNET = 0x40000000
 SIOCSIFFLAGS = 0x8914
+SIOCSIFADDR = 0x8916
 UP_LOOPBACK_RUNNING = 0x49
 
 
@@ -34,3 +35,6 @@ def isolate():
     if sys.platform == "linux" and ctypes.CDLL(None).unshare(CLONE_NEWNET) == 0:
         with socket.socket() as handle:
             fcntl.ioctl(handle, SIOCSIFFLAGS, struct.pack("16sH22x", b"lo", UP_LOOPBACK_RUNNING))
+            # With 127.0.0.1 alone, glibc tells Slurm that there is no IPv4.
+            second = struct.pack("16sH2x4s16x", b"lo:1", socket.AF_INET, bytes([127, 0, 0, 2]))
+            fcntl.ioctl(handle, SIOCSIFADDR, second)

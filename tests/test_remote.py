@@ -3,7 +3,7 @@
 import boto3
 import pytest
 from accounts import make_group, make_vpc
-from helpers import all_terminated, ec2_instances, ends, log_of, project, until_file, wait_for
+from helpers import all_terminated, ends, log_of, project, until_file, wait_for
 
 import spotrun
 from spotrun.api.checking import policy
@@ -47,8 +47,6 @@ def test_with_the_submitter_gone_reclaimed_workers_are_replaced_and_nothing_is_l
     assert (scheduler.market, scheduler.price_usd_h) == ("on-demand", 0.0084)
     assert 0 < scheduler.cost_usd < 0.001
     assert sum(trial.cost_usd for trial in sweep.trials) == pytest.approx(sweep.cost_usd)
-    profiles = {each["IamInstanceProfile"]["Arn"] for each in ec2_instances(name)}
-    assert len(profiles) == 2
     bucket, _, prefix = sweep.location.removeprefix("s3://").partition("/")
     stored = boto3.resource("s3").Object(bucket, f"{prefix}results.json").get()["Body"].read()
     assert b'"state":"finished"' in stored

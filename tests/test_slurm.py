@@ -23,7 +23,7 @@ CONFIG = """
     SlurmdUser={user}
     AuthInfo=socket={folder}/munge.socket,cred_expire=5
     StateSaveLocation={folder}
-    SlurmdSpoolDir={folder}/spool
+    SlurmdSpoolDir={folder}
     SlurmctldPidFile={folder}/slurmctld.pid
     SlurmdPidFile={folder}/slurmd.pid
     ProctrackType=proctrack/linuxproc
@@ -51,13 +51,14 @@ TRAIN = """
 
 
 @pytest.fixture
-def slurm(tmp_path, monkeypatch):
+def slurm(tmp_path, tmp_path_factory, monkeypatch):
     """Yields the login node's home, with Slurm's commands pointed at the cluster."""
     path = f"{os.environ['PATH']}:/usr/sbin"
     if not (shutil.which("slurmctld", path=path) and os.geteuid() == 0):
         assert not os.environ.get("REQUIRE_TOOLS") or os.geteuid()
         pytest.skip("needs root, and Debian's slurmctld, slurmd, slurm-client and munge")
-    folder, host = tmp_path / "slurm", socket.gethostname().partition(".")[0]
+    # A short name, as it holds sockets.
+    folder, host = tmp_path_factory.mktemp("s"), socket.gethostname().partition(".")[0]
     names = {"host": host, "ports": [free_port(), free_port()], "user": getpass.getuser()}
     write(folder, {"slurm.conf": CONFIG.format(folder=folder, **names), "key": "k" * 64})
     (folder / "key").chmod(0o600)

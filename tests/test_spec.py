@@ -144,9 +144,21 @@ def test_a_mistake_names_its_line_and_its_fix(tmp_path, text, line, advice):
     assert advice in str(raised.value)
 
 
-def test_a_feature_that_is_not_built_is_refused(tmp_path):
-    with pytest.raises(spotrun.InputError, match=r"sweep.yaml:2: .*not supported yet"):
-        spotrun.plan(project(tmp_path, "command: echo\nfleet: {hosts: [a]}"))
+@pytest.mark.parametrize(
+    ("fleet", "advice"),
+    [
+        ("{max_instances: 0}", "unless `fleet` has `hosts`"),
+        ("{hosts: {host: box, gpus: 2}}", r"Write a list, as in \[2\]"),
+        ("{hosts: [box, box]}", "listed twice"),
+        ("{hosts: [-oProxyCommand=x]}", "a Host of"),
+        ("{hosts: {host: box, machine: {pryce: 1}}}", "Did you mean `price`"),
+        ("{slurm: {login: box, partiton: a}}", "Did you mean `partition`"),
+        ("{slurm: box}", "must be a set of keys"),
+    ],
+)
+def test_a_mistake_about_own_machines(tmp_path, fleet, advice):
+    with pytest.raises(spotrun.InputError, match=f"sweep.yaml:2: .*{advice}"):
+        spotrun.plan(project(tmp_path, f"command: echo\nfleet: {fleet}"), offline=True)
 
 
 def test_a_parameter_missing_from_one_experiment(tmp_path):

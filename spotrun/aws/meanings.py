@@ -4,13 +4,15 @@ import sys
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 
 from botocore import exceptions
 from botocore.exceptions import ClientError
 
 from spotrun.errors import CloudError
 from spotrun.ledger.store import AWS_ERRORS, error_code, stamped_at
+
+_T = TypeVar("_T")
 
 RefusalKind = Literal[
     "capacity", "price", "unsupported", "subnet", "quota", "storage", "throttled", "not yet",
@@ -170,15 +172,14 @@ def unless(*codes: str) -> Iterator[None]:
             raise
 
 
-def once_visible(call: Callable[[], object], *codes: str) -> None:
+def once_visible(call: Callable[[], _T], *codes: str) -> _T:
     """Repeats a call for as long as these errors can mean "it has only just been created"."""
     give_up_at = time.monotonic() + _JUST_CREATED_S
     while time.monotonic() < give_up_at:
         with unless(*codes):
-            call()
-            return
+            return call()
         time.sleep(1)
-    call()
+    return call()
 
 
 @contextmanager
