@@ -1,6 +1,8 @@
 #!/bin/sh
 # Runs one agent on a machine of the user's own, from the folder that was shipped there. However
 # the agent ends, nothing of it is left but results that could not reach S3.
+batch=$1
+cd "$batch" && [ -e agent.tar.gz ] || exit 1
 run=${SLURM_ARRAY_TASK_ID:-0}.${SLURM_RESTART_COUNT:-0}
 name={{name}}.$run
 mkdir -p "$run/{{code}}"
@@ -14,20 +16,21 @@ tar -xzf agent.tar.gz -C "$run"
 ) </dev/null >>"$run/{{log}}" 2>&1 &
 agent=$!
 trap 'is_out_of_time=1; kill -USR1 $agent' USR1
-trap 'kill -TERM $agent' TERM
+trap 'may_be_requeued=1; kill -TERM $agent' TERM
 while kill -0 $agent 2>/dev/null; do wait $agent; done
 
 for environ in $(grep -lzx "SPOTRUN_AGENT=$name" /proc/[0-9]*/environ 2>/dev/null); do
   process=${environ#/proc/}
   kill -KILL "${process%/environ}" 2>/dev/null
 done
-[ -e "$run/{{ready}}" ] || tail -n 3 "$run/{{log}}" >../complaint
+[ -e "$run/{{ready}}" ] || { tail -n 3 "$run/{{log}}" >../complaint; is_out_of_time=; }
 rm -rf "$run"
 if [ -n "$SLURM_JOB_ID" ]; then
   [ -z "$is_out_of_time" ] || exec scontrol requeue "${SLURM_ARRAY_JOB_ID}_$SLURM_ARRAY_TASK_ID"
-  [ "$(squeue -h -r -u "$(id -un)" -n {{job}} -o %i | wc -l)" -le 1 ] || exit 0
+  jobs=$(squeue -h -r -u "$(id -un)" -n {{job}} -o %i) || exit 0
+  [ -z "$may_be_requeued" ] && [ "$(echo "$jobs" | wc -l)" -le 1 ] || exit 0
 fi
-cd ..
+cd "$batch/.." || exit 0
 rm -rf batch-* credentials.json
 rmdir shelf "$PWD" 2>/dev/null
 exit 0

@@ -1,10 +1,12 @@
 # Runs over SSH on a host or a login node. The last line that it prints is for the scheduler.
 set -e
-folder={{folder}}/{{sweep}} job={{job}} uses_slurm={{uses_slurm}}
+folder={{folder}} job={{job}} uses_slurm={{uses_slurm}}
 
 agents() {
   if [ -n "$uses_slurm" ]; then
-    jobs=$(squeue -h -r -u "$(id -un)" -n "$job" -o %i) || exit
+    jobs=$(squeue -h -r -u "$(id -un)" -n "$job" -o '%i %r') || exit
+    held=$(echo "$jobs" | grep -E 'JobHeldAdmin|launch.failed' || :)
+    [ -z "$held" ] || echo "Slurm holds a job: $held" >"$folder/complaint"
     echo "$jobs" | grep -c . || :
     return
   fi
@@ -21,7 +23,8 @@ tidy() {
 
 # Standard input has the credentials. Prints the number of agents, and why one could not start.
 renew() {
-  alive=$(agents) complaint=$(cat "$folder/complaint" 2>/dev/null || :)
+  alive=$(agents) || exit 255 # as ssh does, so that it is tried again
+  complaint=$(cat "$folder/complaint" 2>/dev/null || :)
   rm -f "$folder/complaint"
   if [ "$alive" -gt 0 ]; then
     (umask 077 && cat >"$folder/renewed") && mv "$folder/renewed" "$folder/credentials.json"
@@ -41,9 +44,9 @@ start() {
   cd "$1"
   shift
   if [ -n "$uses_slurm" ]; then
-    sbatch --job-name="$job" "$@" run.sh
+    sbatch --job-name="$job" "$@" run.sh "$PWD"
   else
-    setsid sh -c 'echo $$ >pid; exec sh run.sh' </dev/null >/dev/null 2>&1 &
+    setsid sh -c 'echo $$ >pid; exec sh run.sh "$PWD"' </dev/null >/dev/null 2>&1 &
     until [ -s pid ] || [ ! -e run.sh ]; do sleep 0.1; done
   fi
 }
@@ -52,7 +55,8 @@ start() {
 finish() {
   [ -z "$uses_slurm" ] || scancel -u "$(id -un)" -n "$job"
   for _ in $(seq 50); do
-    [ "$(agents)" -gt 0 ] || { cd "$folder" 2>/dev/null && tidy "$@"; exit 0; }
+    alive=$(agents)
+    [ "$alive" -gt 0 ] || { cd "$folder" 2>/dev/null && tidy "$@"; exit 0; }
     sleep 0.2
   done
 }

@@ -160,7 +160,7 @@ function drawTimeline() {
     xaxis: { title: { text: `${unit} from the first launch` } },
     yaxis: {
       range: [lanes - 1, -1], showgrid: false,
-      tickvals: named.map(middle), ticktext: named.map((each) => plain(each.name)),
+      tickvals: named.map(middle), ticktext: named.map((each) => `${plain(each.name)} `),
     },
   });
 }
@@ -173,7 +173,7 @@ function drawAmounts(id, amounts) {
   }], {
     height: 190, margin: { t: 5, r: 110, b: 5, l: 10 },
     xaxis: { visible: false, fixedrange: true, rangemode: "tozero" },
-    yaxis: { autorange: "reversed", fixedrange: true, ticksuffix: " " },
+    yaxis: { autorange: "reversed", showgrid: false, fixedrange: true, ticksuffix: " " },
   });
 }
 

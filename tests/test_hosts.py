@@ -3,6 +3,7 @@
 import json
 import os
 import signal
+import zlib
 
 import boto3
 import pytest
@@ -20,6 +21,10 @@ from spotrun.aws.cloud import Cloud
 from spotrun.aws.lending import Lender
 from spotrun.ledger.records import End, Ended, Joined
 from spotrun.scheduler.overflow import OwnSlots
+from spotrun.ship.openssh import Unreachable
+from spotrun.ship.places import Place
+from spotrun.spec.model import TrialNeeds
+from spotrun.spec.owned import Slurm
 
 
 @pytest.fixture
@@ -30,7 +35,7 @@ def home(tmp_path, monkeypatch):
 
 def test_only_the_listed_gpus_are_used_and_nothing_is_rented_or_left(tmp_path, sandbox, home):
     text = """
-        setup: sleep 999 &
+        setup: sleep 999 & touch $VIRTUAL_ENV/by-setup; python -c 'import pip, pytest'
         command: >
           echo "on $CUDA_VISIBLE_DEVICES, keys $AWS_ACCESS_KEY_ID.";
           cat ../../../../credentials.json
@@ -46,6 +51,7 @@ def test_only_the_listed_gpus_are_used_and_nothing_is_rented_or_left(tmp_path, s
     log = log_of(sweep, "3")
     assert "on 1, keys ." in log and os.environ["AWS_ACCESS_KEY_ID"] not in log
     assert (processes_on(home), files_on(home)) == ([], [])
+    assert not (home.parent / "venv/by-setup").exists()
     [host] = sweep.hosts
     assert (host.host, host.gpu, host.gpus, host.state) == ("box-behind", "RTX 4090", 1, "ended")
     assert sum(t.owned_cost_usd for t in sweep.trials) == pytest.approx(sweep.owned_cost_usd)
@@ -88,7 +94,7 @@ def test_a_result_waits_on_disk_once_the_credentials_expire(tmp_path, sandbox, h
     """
     sweep = spotrun.submit(project(tmp_path / "code", text), detach=True)
     wait_for((home / "runs").exists)
-    lent = home / ".spotrun" / sweep.id / "credentials.json"
+    [lent] = home.glob(".spotrun/*/credentials.json")
     assert lent.stat().st_mode & 0o777 == 0o600
     (expired := lent.with_name("new")).write_text(
         json.dumps(json.loads(lent.read_text()) | {"expires_at": 0})
@@ -106,6 +112,24 @@ def test_a_result_waits_on_disk_once_the_credentials_expire(tmp_path, sandbox, h
     assert (home / "runs").read_text() == "ran\n" * 2
     [folder] = spotrun.pull(sweep.id, to=tmp_path / "out", trial="1")
     assert ((folder / "output/model").read_text(), files_on(home)) == ("1\n", [])
+
+
+def test_a_failing_squeue_deletes_nothing_and_hosts_that_share_a_home_keep_apart(home):
+    def place(name):
+        return Place(Slurm(login=name), TrialNeeds.model_validate({}))
+
+    squeue = home / "bin/squeue"
+    (home / ".bash_profile").write_text(f"PATH={squeue.parent}:$PATH")
+    squeue.write_text("#!/bin/sh\necho 'Socket timed out' >&2; exit 1")
+    squeue.chmod(0o755)
+    (batch := home / f".spotrun/s-{zlib.crc32(b'box True'):08x}/batch-1").mkdir(parents=True)
+    with pytest.raises(Unreachable, match="timed out"):
+        place("box").renew("s", b"{}")
+    squeue.write_text("#!/bin/sh\necho 7_0 JobHeldAdmin")
+    assert place("box").renew("s", b"{}") == (1, "Slurm holds a job: 7_0 JobHeldAdmin")
+    squeue.write_text("#!/bin/sh")
+    assert (place("box-other").renew("s", b"{}"), batch.exists()) == ((0, ""), True)
+    assert (place("box").renew("s", b"{}"), batch.exists()) == ((0, ""), False)
 
 
 @pytest.mark.parametrize("may_federate", [True, False])

@@ -3,11 +3,13 @@
 import boto3
 import pytest
 from accounts import make_group, make_vpc
-from helpers import all_terminated, ends, log_of, project, until_file, wait_for
+from helpers import all_terminated, ends, log_of, make_rental, project, until_file, wait_for
 
 import spotrun
 from spotrun.api.checking import policy
 from spotrun.sandbox import control
+from spotrun.scheduler.policy import for_schedulers
+from spotrun.scheduler.snapshot import Limits, Snapshot
 
 FLEET = "fleet: {max_instances: 2, instance_types: g4dn.xlarge}"
 
@@ -87,3 +89,11 @@ def test_its_role_can_neither_change_iam_nor_leave_the_sweeps():
     assert [each for each in actions if each.startswith("iam:")] == ["iam:PassRole"]
     assert not [each for each in actions if "Delete" in each or "CreateSecurityGroup" in each]
     assert "index/" not in str(statements)
+
+
+def test_it_buys_itself_more_time_only_with_money_that_is_free():
+    own = make_rental("own", slots=0, stop_at=1000, reserved_usd=0.5)
+    [more] = for_schedulers(Snapshot(Limits(1, 30), 1, rentals=[own]), "own", True, now=500)
+    assert (more.extension.stop_at, more.extension.reserved_usd) == (1900, 0.5 + 0.255 / 4)
+    assert not for_schedulers(Snapshot(Limits(0.5, 30), 1, rentals=[own]), "own", True, now=500)
+    assert not for_schedulers(Snapshot(Limits(1, 30), 1, rentals=[own]), "own", True, now=0)

@@ -54,6 +54,9 @@ def main() -> None:
             )
         (folder / READY_FILE).touch()
         worker.run()
+        if worker.shutdown.is_time_limit and not worker.has_progressed:
+            (folder / READY_FILE).unlink()  # so that it is told of, and not requeued for ever
+            sys.exit("No trial finished or saved within the time limit. Raise `fleet.slurm.time`")
 
 
 def _report_in(folder: Path, assignment: Assignment) -> Worker:
@@ -64,9 +67,9 @@ def _report_in(folder: Path, assignment: Assignment) -> Worker:
     bucket = Store(s3, assignment.bucket)
     ledger = patiently(lambda: Ledger(bucket, assignment.sweep), timing.REPORT_IN_S)
     worker = Worker(folder, assignment, ledger, borrowed.are_fresh if borrowed else lambda: True)
-    notice_s = assignment.job.grace_s + timing.SAVE_S  # as Slurm is asked to give
-    signal.signal(signal.SIGUSR1, lambda *_: worker.shutdown.reclaim(time.time() + notice_s))
     signal.signal(signal.SIGTERM, lambda *_: worker.shutdown.machine_going_down())
+    if assignment.owned:
+        guest.heed_slurm(worker.shutdown, assignment.job.grace_s)
     patiently(worker.report_in, timing.REPORT_IN_S)
     return worker
 

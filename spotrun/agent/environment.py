@@ -30,10 +30,9 @@ def shared_environment(
     if "VIRTUAL_ENV" not in env:
         # Interactive, as images set Python up behind the guard at the top of .bashrc.
         env = _after(_SHARE_FUNCTIONS, env, "-lic") or env
-        if is_owned:
-            env = _with_layered_python(env, folder)
-        else:
-            env = _with_python(_without_foreign_libraries(env), folder)
+        env = env if is_owned else _with_python(_without_foreign_libraries(env), folder)
+    if is_owned:
+        env = _with_layered_python(env, folder)
     storage = instance_storage()
     scratch = storage / "spotrun" if storage else folder / "scratch"
     (scratch / "tmp").mkdir(parents=True, exist_ok=True)
@@ -72,6 +71,13 @@ def write_shell_settings(file: Path, env: dict[str, str], folder: Path) -> None:
     file.write_bytes(os.fsencode("\n".join(lines)))
 
 
+def write_layers(venv: Path, folders: list[str]) -> None:
+    """Lets a venv import what is installed in these, after its own."""
+    lines = [f"import site; site.addsitedir({folder!r})\n" for folder in folders]
+    for own in venv.glob("lib/python3*/site-packages"):
+        (own / "callers-packages.pth").write_text("".join(lines))
+
+
 def write_pip_launchers(venv: Path) -> None:
     """Lets a venv that can import another installation's pip run it as its own."""
     for name in ("pip", "pip3", f"pip3.{sys.version_info.minor}"):
@@ -106,10 +112,17 @@ def _with_python(env: dict[str, str], folder: Path) -> dict[str, str]:
 
 def _with_layered_python(env: dict[str, str], folder: Path) -> dict[str, str]:
     """`setup` sees what the user has installed, and adds nothing to it."""
-    if "VIRTUAL_ENV" in env:
-        return env
-    python = shutil.which("python", path=env.get("PATH")) or sys.executable
-    return _activated(_new_venv(folder / "venv", python, "--system-site-packages"), env)
+    python, venv = shutil.which("python", path=env.get("PATH")) or sys.executable, folder / "venv"
+    listing = "import os, sys; print(os.pathsep.join(sys.path))"
+    paths = subprocess.check_output([python, "-c", listing], env=env, text=True).strip()
+    layers = [each for each in paths.split(os.pathsep) if each.endswith("-packages")]
+    if any(Path(each, "pip").is_dir() for each in layers):
+        subprocess.run([python, "-m", "venv", "--without-pip", str(venv)], check=True)
+        write_pip_launchers(venv)
+    else:
+        _new_venv(venv, python)
+    write_layers(venv, layers)
+    return _activated(venv, env)
 
 
 def _activated(venv: Path, env: dict[str, str]) -> dict[str, str]:
@@ -119,8 +132,8 @@ def _activated(venv: Path, env: dict[str, str]) -> dict[str, str]:
     raise RuntimeError(f"{activate} did not finish")
 
 
-def _new_venv(venv: Path, python: str = sys.executable, *options: str) -> Path:
-    create = [python, "-m", "venv", "--clear", *options, str(venv)]
+def _new_venv(venv: Path, python: str = sys.executable) -> Path:
+    create = [python, "-m", "venv", "--clear", str(venv)]
     if subprocess.run(create, capture_output=True).returncode != 0:
         # Ubuntu keeps ensurepip in a package that the image may lack.
         subprocess.run([*create, "--without-pip", "--system-site-packages"], check=True)

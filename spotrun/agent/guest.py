@@ -3,6 +3,7 @@
 import fcntl
 import json
 import os
+import signal
 import time
 from dataclasses import replace
 from pathlib import Path
@@ -14,11 +15,13 @@ from botocore.credentials import Credentials, ReadOnlyCredentials
 
 from spotrun.agent.assignment import Assignment
 from spotrun.agent.health import Broken
+from spotrun.agent.shutdown import Shutdown
 from spotrun.ledger import timing
 from spotrun.ledger.history import History
 from spotrun.ledger.records import Ended, Event, Joined
 
 _CLOCK_ERROR_S = 5
+_KILL_WAIT_S = 30  # Slurm's default, from SIGTERM to SIGKILL
 
 
 class Expired(OSError):
@@ -62,6 +65,20 @@ def personalised(assignment: Assignment) -> Assignment:
     if len(list(filter(None, given))) < assignment.gpus:
         raise Broken("Slurm gave the job too few GPUs. Check `fleet.slurm`")
     return replace(assignment, lane=(assignment.lane + int(task)) % assignment.lanes, devices=given)
+
+
+def heed_slurm(shutdown: Shutdown, grace_s: float) -> None:
+    def near_time_limit(*_: object) -> None:
+        shutdown.is_time_limit = True
+        shutdown.reclaim(time.time() + grace_s + timing.SAVE_S)  # as sbatch was asked
+
+    def preempted(*_: object) -> None:
+        shutdown.machine_going_down()
+        shutdown.reclaim(time.time() + _KILL_WAIT_S)
+
+    if "SLURM_ARRAY_TASK_ID" in os.environ:
+        signal.signal(signal.SIGUSR1, near_time_limit)
+        signal.signal(signal.SIGTERM, preempted)
 
 
 def introduction(assignment: Assignment, history: History) -> list[Event]:

@@ -16,6 +16,7 @@ class Shutdown:
         self.stop_at = stop_at
         self.overdrawn_s = 0.0  # prepaid time that has gone on S3
         self.reclaimed = False
+        self.is_time_limit = False  # of a Slurm job
         self._grace_s = grace_s
         self._requested = False
         self._kill_at = math.inf

@@ -68,6 +68,7 @@ class Worker:
         self._code = Code(folder / CODE_FOLDER)
         self._free_slots = deque(make_slots(assignment.slots, assignment.devices))
         self._changed = threading.Event()
+        self.has_progressed = False  # a trial has ended for good, or saved
         self._kept = Kept(None if assignment.owned else self._job.keep_failed_s, self._may_stay)
 
     def report_in(self) -> None:
@@ -257,13 +258,14 @@ class Worker:
     def _commit(self, attempt: Attempt, work: Work) -> bool:
         """Returns whether the trial has failed for good."""
         try:
-            has_failed = self._queue.finish(work.trial, attempt.save())
+            has_failed = self._queue.finish(work.trial, end := attempt.save())
         except (*AWS_ERRORS, guest.Expired) as error:
             if self._shelf and (result := attempt.result()):
                 self._shelf.put(result)
             if isinstance(error, guest.Expired):
                 return False  # the other trials are left to finish
             raise
+        self.has_progressed |= end.reason != "interrupted" or bool(end.saved_at)
         if self._shelf:
             self._shelf.drop(work.trial.id)
         return has_failed

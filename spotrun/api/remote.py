@@ -11,7 +11,8 @@ from pydantic import BaseModel
 from spotrun.api.scheduling import Audience, Means
 from spotrun.aws import catalog, roles
 from spotrun.aws.cloud import Cloud
-from spotrun.aws.instances import terminate_instance
+from spotrun.aws.firewall import close_ssh_access
+from spotrun.aws.instances import sight_instances, terminate_instance
 from spotrun.aws.launches import Site
 from spotrun.aws.meanings import DENIED_CODES, explain, unless
 from spotrun.cost.offers import Offer, Quota
@@ -197,10 +198,25 @@ def end_scheduler(cloud: Cloud, ledger: Ledger) -> None:
     """Returns once it has ended, so that its unused money is back."""
     observer, give_up_at = Observer(cloud, ledger), time.monotonic() + timing.STALE_S
     observer.look()
-    while (rental := live_scheduler(ledger)) and time.monotonic() < give_up_at:
-        if rental.started:
-            observer.record(Dismissed(rental.name, "it is needed no more"))
-            terminate_instance(cloud, rental.launch.region, rental.started.instance_id)
-        time.sleep(1)
-        observer.look()
+    with closing_its_port(cloud, ledger):
+        while (rental := live_scheduler(ledger)) and time.monotonic() < give_up_at:
+            if rental.started:
+                observer.record(Dismissed(rental.name, "it is needed no more"))
+                terminate_instance(cloud, rental.launch.region, rental.started.instance_id)
+            time.sleep(1)
+            observer.look()
     observer.journal.flush()
+
+
+@contextmanager
+def closing_its_port(cloud: Cloud, ledger: Ledger) -> Iterator[None]:
+    """Around the end of a remote scheduler, which may get no time to do that itself."""
+    address = None
+    if rental := live_scheduler(ledger):
+        with suppress(*AWS_ERRORS):
+            seen = sight_instances(cloud, ledger.manifest.id, {rental.launch.region})
+            address = next((each.address for each in seen if each.rental == rental.name), None)
+    yield
+    if address:
+        entries = ledger.bucket.entries(keys.REGIONS)
+        close_ssh_access(cloud, [each.key.removeprefix(keys.REGIONS) for each in entries], address)

@@ -13,7 +13,7 @@ from spotrun.api import provisions
 from spotrun.api.agreeing import Agreement, agree, is_remote
 from spotrun.api.drafting import Draft
 from spotrun.api.reading import open_ledger, read_sweep
-from spotrun.api.remote import Handover, end_scheduler, live_scheduler, watch
+from spotrun.api.remote import Handover, closing_its_port, end_scheduler, live_scheduler, watch
 from spotrun.api.revising import revise, stored_source
 from spotrun.api.scheduling import Audience, Means, conclude, leave_places, schedule
 from spotrun.aws.cloud import Cloud
@@ -155,17 +155,18 @@ def cancel(sweep: str | None = None) -> Sweep:
     """
     cloud = Cloud()
     ledger = open_ledger(cloud, sweep)
-    if (found := read_sweep(cloud, ledger)).state == "finished":
-        return found
-    # Afresh, so that the ends that reading only presumed are looked into and recorded.
-    ledger = Ledger(ledger.bucket, found.id)
-    ledger.read_journals()  # which sets the clock
-    ledger.request_stop(Stop(ledger.store.now(), "cancelled", "`spotrun cancel` was run."))
-    ledger.read_journals()
-    Scheduler(cloud, ledger, Limits(ledger.settings.budget_usd, ledger.settings.job.grace_s)).run()
+    if not (is_finished := (found := read_sweep(cloud, ledger)).state == "finished"):
+        # Afresh, so that the ends that reading only presumed are looked into and recorded.
+        ledger = Ledger(ledger.bucket, found.id)
+        ledger.read_journals()  # which sets the clock
+        ledger.request_stop(Stop(ledger.store.now(), "cancelled", "`spotrun cancel` was run."))
+        ledger.read_journals()
+        limits = Limits(ledger.settings.budget_usd, ledger.settings.job.grace_s)
+        with closing_its_port(cloud, ledger):
+            Scheduler(cloud, ledger, limits).run()
     if (ledger.settings.spec.get("fleet") or {}).keys() & {"hosts", "slurm"}:
         leave_places(ledger, within_reach(cloud, stored_source(ledger, Path()).spec), Audience())
-    return conclude(ledger, Audience())
+    return found if is_finished else conclude(ledger, Audience())
 
 
 def _catch_up(cloud: Cloud, ledger: Ledger) -> None:

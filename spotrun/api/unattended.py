@@ -16,7 +16,7 @@ from spotrun.api.remote import BRIEFING_FILE, Briefing
 from spotrun.api.revising import stored_source
 from spotrun.api.scheduling import Audience, Means, conclude, schedule
 from spotrun.aws.cloud import Cloud
-from spotrun.aws.instances import sight_instances
+from spotrun.aws.instances import sight_instances, stop_bursting
 from spotrun.aws.meanings import as_cloud_errors
 from spotrun.errors import CloudError, SpotrunError
 from spotrun.ledger import timing
@@ -86,10 +86,11 @@ def _prepare(folder: Path, assignment: Assignment) -> Means:
     seen = patiently(
         lambda: sight_instances(cloud, assignment.sweep, {briefing.region}), timing.REPORT_IN_S
     )
-    address = next((each.address for each in seen if each.rental == assignment.rental), None)
-    if not address and not is_inside:
+    own = next((each for each in seen if each.rental == assignment.rental), None)
+    if not own or not (own.address or is_inside):
         raise CloudError("EC2 does not tell the remote scheduler its address")
-    access = SshAccess(cloud, supply.sites, cargo.client_key, address)
+    stop_bursting(cloud, own.region, own.id)
+    access = SshAccess(cloud, supply.sites, cargo.client_key, own.address)
     draft = Draft(source, [], list_code(cargo.code))
     return Means(cloud, ledger, Lease(ledger), draft, supply, access, cargo)
 

@@ -9,16 +9,18 @@ import re
 import ssl
 import time
 import urllib.request
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from botocore.httpsession import get_cert_path
 
-from spotrun.aws.cloud import Cloud
+from spotrun.aws.cloud import Cloud, is_loopback
 from spotrun.aws.meanings import DENIED_CODES, once_visible, unless
 from spotrun.errors import CloudError
 from spotrun.ledger import timing
+from spotrun.ledger.store import AWS_ERRORS
 
 if TYPE_CHECKING:
     from mypy_boto3_ec2.type_defs import SecurityGroupTypeDef as Group
@@ -93,11 +95,15 @@ def ensure_ssh_access(
     raise CloudError(f"The new security group in {region} has not appeared. Submit again.")
 
 
-def close_ssh_access(cloud: Cloud, region: str, group_id: str, address: str) -> None:
-    with unless("InvalidPermission.NotFound", "InvalidGroup.NotFound"):
-        cloud.ec2(region).revoke_security_group_ingress(
-            GroupId=group_id, IpPermissions=[_ssh({"CidrIp": f"{address}/32"})]
-        )
+def close_ssh_access(cloud: Cloud, regions: Iterable[str], address: str) -> None:
+    """For a remote scheduler's address, which will go to a stranger. It is worth one try."""
+    rule = [_ssh({"CidrIp": f"{address}/32"})]
+    for region in [] if is_loopback(address) else regions:  # the sandbox's is everyone's
+        with suppress(*AWS_ERRORS):
+            for group in find_groups(cloud, region, group_name=GROUP):
+                with unless("InvalidPermission.NotFound"):
+                    ec2 = cloud.ec2(region)
+                    ec2.revoke_security_group_ingress(GroupId=group["GroupId"], IpPermissions=rule)
 
 
 def tag_specification(resource: str, tags: Mapping[str, str]) -> Any:

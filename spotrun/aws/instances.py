@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from dataclasses import dataclass
 from datetime import datetime
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from spotrun.aws.cloud import Cloud
 from spotrun.aws.meanings import unless
@@ -68,6 +68,12 @@ def terminate_instance(cloud: Cloud, region: str, instance_id: str) -> bool:
             each["CurrentState"]["Name"] in _ENDING for each in reply["TerminatingInstances"]
         )
     return False
+
+
+def stop_bursting(cloud: Cloud, region: str, instance_id: str) -> None:
+    """A burstable instance then cannot be charged for CPU beyond its price."""
+    standard: Any = [{"InstanceId": instance_id, "CpuCredits": "standard"}]
+    cloud.ec2(region).modify_instance_credit_specification(InstanceCreditSpecifications=standard)
 
 
 def sighting(region: str, instance: InstanceTypeDef) -> Sighting:

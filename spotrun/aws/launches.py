@@ -127,8 +127,8 @@ def _request(sweep: str, order: Order, site: Site) -> dict[str, Any]:
         ],
         "TagSpecifications": [tag_specification(kind, tags) for kind in ("instance", "volume")],
     }
-    if order.type.name.startswith("t"):  # or it would pay for bursts, outside the budget
-        request["CreditSpecification"] = {"CpuCredits": "standard"}
+    if order.type.name.startswith("t"):  # which starts with no credits, and has much to install
+        request["CreditSpecification"] = {"CpuCredits": "unlimited"}
     if site.instance_profile:
         request["IamInstanceProfile"] = {"Name": site.instance_profile}
     if order.bid_usd_h:

@@ -39,6 +39,10 @@ def policy(kind: str, *, bucket: str | None = None, role: str | None = None) -> 
         "ec2:DescribeSecurityGroups",
         "ec2:DescribeSpotPriceHistory",
     ]
+    statements["EndOwnInstances"]["Action"] = [
+        "ec2:TerminateInstances",
+        "ec2:ModifyInstanceCreditSpecification",
+    ]
     statements["KeepTheLedger"]["Resource"] = f"arn:aws:s3:::{bucket}/sweeps/*"
     return document | {"Statement": list(statements.values())}
 

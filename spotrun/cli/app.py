@@ -227,7 +227,7 @@ def ssh(
         str | None, typer.Option("--command", "-c", metavar="LINE", help="Run this, not a shell.")
     ] = None,
 ) -> None:
-    """Open a shell on an instance, or a tunnel to Jupyter or TensorBoard."""
+    """Open a shell on an instance, or a tunnel to its ports."""
     from spotrun.api.connecting import ssh as log_in
 
     say = partial(output.say, stderr=True)

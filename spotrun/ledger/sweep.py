@@ -131,6 +131,10 @@ class Ledger:
         """Tells its agent to save its trials and leave."""
         self.change_control(lambda old: replace(old, released=sorted({*old.released, rental})))
 
+    def retire(self, rentals: Sequence[str]) -> None:
+        """Tells their agents to claim no more."""
+        self.change_control(lambda old: replace(old, retired=sorted({*old.retired, *rentals})))
+
     def mark_target_reached(self) -> None:
         self.change_control(lambda old: replace(old, target_reached=True))
 

@@ -5,6 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 from spotrun.aws.cloud import Cloud, is_loopback
 from spotrun.cost.offers import InstanceType
+from spotrun.ledger import timing
 from spotrun.preflight.findings import Findings
 from spotrun.scheduler.keeper import Berth
 from spotrun.scheduler.pools import slots
@@ -69,6 +70,8 @@ def _berth(cloud: Cloud, place: Place, needs: TrialNeeds) -> Berth:
         gpu, fitting = "", slots(kind, needs) if needs.gpus else [[]]
         if not fitting:
             raise _Unfit("`fleet.slurm.gpus` is less than a trial takes. Raise it")
+        if settings.time < needs.grace + timing.SAVE_S + timing.BOOT_S:
+            raise _Unfit("`fleet.slurm.time` leaves no time between set-up and saving. Raise it")
         found = place.probe(len(fitting))
     if found.system != "Linux":
         raise _Unfit(f"it runs {found.system}, and the agent needs Linux")

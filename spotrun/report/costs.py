@@ -20,7 +20,7 @@ PURPOSES = {
 }
 AMOUNTS = [*PURPOSES, "cost_usd", "on_demand_cost_usd"]
 
-_HEADINGS = [">time", ">useful", ">lost", ">overhead", ">S3", ">cost", ">on-demand"]
+_HEADINGS = [">useful", ">lost", ">overhead", ">S3", ">cost", ">on-demand"]
 
 
 def by_purpose(sweep: Sweep) -> dict[str, float]:
@@ -85,7 +85,7 @@ def groups_table(groups: list[dict[str, Any]], names: Sequence[str]) -> Renderab
 
 def breakdown(sweep: Sweep) -> dict[str, str]:
     def listed(amounts: dict[str, float] | dict[str, float | None]) -> str:
-        return ", ".join(
+        return "; ".join(
             f"{name} {'not recorded' if usd is None else wording.money(usd)}"
             for name, usd in amounts.items()
         )
@@ -107,4 +107,4 @@ def _sum(trials: list[Trial], field: str) -> float:
 
 
 def _figures(row: dict[str, Any]) -> list[str]:
-    return [wording.duration(row["run_seconds"]), *(f"{row[field]:.4f}" for field in AMOUNTS)]
+    return [f"{row[field]:.4f}" for field in AMOUNTS]

@@ -147,7 +147,7 @@ def _cost(sweep: Sweep) -> dict[str, Any]:
 
     note = "By purpose, and by AWS's items. An estimate from AWS's published prices and rules."
     if usd := sweep.bill.storage_usd_month:
-        note += f" Keeping the files costs a further {money(usd)} a month."
+        note += f" Keeping the files adds {money(usd)} a month."
     purposes, items = bars(costs.by_purpose(sweep)), bars(costs.by_item(sweep))
     return {"note": note, "purposes": purposes, "items": items}
 

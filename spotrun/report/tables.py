@@ -37,7 +37,7 @@ def plan_view(plan: Plan) -> RenderableType:
         [
             pool.instance_type,
             pool.zone or pool.region,
-            f"{pool.gpus} x {pool.gpu}" if pool.gpu else "none",
+            f"{pool.gpus} x " * (pool.gpus > 1) + (pool.gpu or "none"),
             pool.slots,
             *(f"{usd:.4f}" for usd in (pool.spot_usd_h, pool.bid_usd_h, pool.on_demand_usd_h)),
             f"{pool.speed:.1f}",
@@ -256,7 +256,7 @@ def table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> Table:
     for heading in headings:
         right = heading.startswith(">")
         name = text(heading.removeprefix(">"))
-        shown.add_column(name, justify="right" if right else "left", overflow="fold")
+        shown.add_column(name, justify="right" if right else "left", overflow="fold", no_wrap=right)
     for row in rows:
         shown.add_row(*map(text, row))
     return shown

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from spotrun.report import wording
 from spotrun.report.sweep import Attempt, Sweep
 
+_UNITS = {"Hours": 3600, "Minutes": 60, "Seconds": 1}
 _KINDS_OF_END = {
     None: "running",
     "lost": "interrupted",
@@ -29,13 +30,12 @@ def timeline(sweep: Sweep, now: datetime) -> dict[str, Any]:
     if not (bands := _bands(sweep)):
         return {"instances": [], "note": "No instance was rented."}
     origin = min(each.start for each in bands)
-    is_long = elapsed_s(sweep, now) > 3 * 3600
+    whole_s = elapsed_s(sweep, now)
+    unit = next((name for name, size in _UNITS.items() if whole_s > 3 * size), "Seconds")
 
     def span(start: datetime, end: datetime | None) -> dict[str, float]:
         times = ((at - origin).total_seconds() for at in (start, end or now))
-        return dict(
-            zip(["from", "to"], (t / (3600 if is_long else 60) for t in times), strict=True)
-        )
+        return dict(zip(["from", "to"], (t / _UNITS[unit] for t in times), strict=True))
 
     ran_on: defaultdict[str, list[tuple[str, Attempt]]] = defaultdict(list)
     for trial in sweep.trials:
@@ -67,7 +67,7 @@ def timeline(sweep: Sweep, now: datetime) -> dict[str, Any]:
         "instances": instances,
         "attempts": attempts,
         "lanes": first_lane,
-        "unit": "Hours" if is_long else "Minutes",
+        "unit": unit,
         "note": "Each band is an instance, and each bar an attempt at a trial. Drag to zoom.",
     }
 

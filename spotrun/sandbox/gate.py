@@ -47,6 +47,8 @@ class Gate:
                 return permissions.lend(call, self._lent)
             case "iam", "SimulatePrincipalPolicy":
                 return permissions.simulate(call, conditions.policies)
+            case "ec2", "ModifyInstanceCreditSpecification":
+                return Response(f"<{call.action}Response/>", mimetype="text/xml")
             case "servicequotas", _:
                 return ec2.market.answer_quota(call)
             case "pricing", "GetProducts":

@@ -17,7 +17,11 @@ _BUCKET_SETTINGS = {
 }
 _OF_A_BUCKET = {"GET": "ListBucket", "HEAD": "ListBucket", "PUT": "CreateBucket"}
 _OF_AN_OBJECT = {"GET": "GetObject", "HEAD": "GetObject", "DELETE": "DeleteObject"}
-_EC2_IDS = {"InstanceId.N": "instance", "GroupId": "security-group", "VolumeId": "volume"}
+_EC2_IDS = {
+    "(InstanceCreditSpecification.N.InstanceId|InstanceId.N)": "instance",
+    "GroupId": "security-group",
+    "VolumeId": "volume",
+}
 _TO_EC2 = {"iam:PassedToService": "ec2.amazonaws.com"}
 
 

@@ -4,11 +4,10 @@ import importlib.util
 import os
 import site
 import sys
-import sysconfig
 import venv
 from pathlib import Path
 
-from spotrun.agent.environment import write_pip_launchers
+from spotrun.agent.environment import write_layers, write_pip_launchers
 
 
 def layered_venv(folder: Path) -> Path:
@@ -19,7 +18,5 @@ def layered_venv(folder: Path) -> Path:
     packages = [*site.getsitepackages(), site.getusersitepackages()]
     extra = os.environ.get("PYTHONPATH", "").split(os.pathsep)
     layers = [path for path in [*extra, *packages] if path and path in sys.path]
-    own = sysconfig.get_path("purelib", "venv", {"base": str(folder), "platbase": str(folder)})
-    lines = [f"import site; site.addsitedir({layer!r})\n" for layer in layers]
-    Path(own, "callers-packages.pth").write_text("".join(lines))
+    write_layers(folder, layers)
     return folder

@@ -5,7 +5,7 @@ from contextlib import suppress
 from dataclasses import replace
 
 from spotrun.aws import firewall
-from spotrun.aws.cloud import Cloud, is_loopback
+from spotrun.aws.cloud import Cloud
 from spotrun.aws.launches import Site
 from spotrun.errors import CloudError
 from spotrun.ledger.store import AWS_ERRORS
@@ -33,12 +33,8 @@ class SshAccess:
                 self._open()
 
     def close(self) -> None:
-        """A remote scheduler's address will go to a stranger."""
-        for region in (site.region for site in self._own):
-            if self._address and not is_loopback(self._address):  # the sandbox's is everyone's
-                with suppress(*AWS_ERRORS):
-                    [group] = self.sites[region].security_groups
-                    firewall.close_ssh_access(self._cloud, region, group, self._address)
+        if self._address:
+            firewall.close_ssh_access(self._cloud, [s.region for s in self._own], self._address)
 
     def _open(self) -> None:
         self._opened_at = time.monotonic()

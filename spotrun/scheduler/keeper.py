@@ -16,7 +16,7 @@ from spotrun.aws.meanings import explain
 from spotrun.ledger import timing
 from spotrun.ledger.store import AWS_ERRORS
 from spotrun.ledger.sweep import Ledger
-from spotrun.ship.openssh import ScriptFailed, Unreachable
+from spotrun.ship.openssh import Unreachable
 from spotrun.ship.places import Place
 from spotrun.ship.ssh import Cargo
 
@@ -49,6 +49,7 @@ class Keeper:
         self.name = berth.place.name
         self.trouble: str | None = None  # as of the last try
         self.has_started = False
+        self._is_shipping = False
         self._ledger = ledger
         self._cargo = cargo
         self._lender = None if berth.place.settings.aws_profile else lender
@@ -57,6 +58,8 @@ class Keeper:
         self._failures = 0
         self._wanted = self._live = 0
         self._wanted_since = math.inf
+        self._joined = 0
+        self._joined_before_start: int | None = None
         self._sent = b""
         self._changed, self._is_over = threading.Event(), False
         self._thread = threading.Thread(target=self._keep, daemon=True)
@@ -69,10 +72,12 @@ class Keeper:
     @property
     def expected(self) -> int:
         """The agents that are on their way, and worth waiting for."""
-        is_recent = time.monotonic() < self._wanted_since + timing.BOOT_S
+        is_recent = self._is_shipping or time.monotonic() < self._wanted_since + timing.BOOT_S
         return max(0, self._wanted - self._live) * (is_recent and not self.trouble)
 
-    def want(self, wanted: int, live: int) -> None:
+    def want(self, wanted: int, live: int, joined: int) -> None:
+        """`joined` counts every agent that there has been."""
+        self._joined = joined
         was_short, self._wanted, self._live = self._wanted > self._live, wanted, live
         if wanted > live and not was_short:
             self._wanted_since = time.monotonic()
@@ -96,7 +101,7 @@ class Keeper:
                 why = str(error) if isinstance(error, Unreachable) else explain(error)
                 self.trouble = f"{self.name} is out of reach: {why.rstrip('.')}."
                 self._say(f"{self.trouble} Trying again.")
-            except (ScriptFailed, OSError) as error:
+            except Exception as error:  # a dead thread would leave the sweep waiting for ever
                 self.fail(str(error))
             # Soon after a start, to hear of a failure, and then seldom, for the login node's sake.
             waited_s = time.monotonic() - self._wanted_since
@@ -111,12 +116,19 @@ class Keeper:
         berth = self.berth
         alive, complaint = berth.place.renew(self._ledger.manifest.id, credentials)
         self._sent, self.trouble = credentials, self.trouble if self.is_given_up else None
+        if not alive and is_short and self._joined == self._joined_before_start:
+            complaint = complaint or "it ended before its agent began. Check `folder` and `python`"
         if complaint:
             self.fail(complaint)
         if (count := self._wanted - alive) > 0 and not (self.is_given_up or self._is_over):
             how = berth.python, berth.variables
-            berth.place.start(count, self._assignment(), self._cargo, credentials, *how)
-        self.has_started = self.has_started or self._wanted > 0
+            self._is_shipping, self._joined_before_start = True, self._joined
+            try:
+                berth.place.start(count, self._assignment(), self._cargo, credentials, *how)
+            finally:
+                self._is_shipping, self._wanted_since = False, time.monotonic()
+            alive += count
+        self.has_started = alive > 0
 
     def _assignment(self) -> Assignment:
         berth, ledger = self.berth, self._ledger

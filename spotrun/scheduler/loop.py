@@ -20,7 +20,7 @@ from spotrun.scheduler.interrupts import Interrupts
 from spotrun.scheduler.launcher import Launcher
 from spotrun.scheduler.observer import Observer
 from spotrun.scheduler.owned import OwnedFleet
-from spotrun.scheduler.policy import can_be_left, decide
+from spotrun.scheduler.policy import can_be_left, decide, for_schedulers
 from spotrun.scheduler.progress import progress_of
 from spotrun.scheduler.refusals import Refusal
 from spotrun.scheduler.searching import Search
@@ -142,10 +142,16 @@ class Scheduler:
             return True  # it has been resumed
         if self._mandate:
             self._mandate.search.top_up(self._now(), self._poll_s())
-            self._fill_owned(self._mandate)
+        if self._owned:
+            self._fill_owned(self._owned)
         actions = decide(snapshot := self._snapshot(), self._observer.looked_at)
         endings = [action for action in actions if isinstance(action, Terminate)]
-        self._act([*endings, *self._needless_schedulers(snapshot)])
+        self._act(
+            [
+                *endings,
+                *for_schedulers(snapshot, self._own_rental, bool(self._mandate), self._now()),
+            ]
+        )
         detaching = self._mandate and self._plan_ahead(
             self._mandate, snapshot, len(endings) < len(actions)
         )
@@ -158,41 +164,17 @@ class Scheduler:
         )
         return bool(detaching or (not is_busy and (history.stop or not history.pending())))
 
-    def _needless_schedulers(self, snapshot: Snapshot) -> list[Terminate]:
-        """A remote one that has lost the lease, or whose stopped sweep has no instance left."""
-        if not self._mandate and (snapshot.live or not snapshot.stop):
-            return []
-        return [
-            Terminate(each, "it has nothing left to schedule")
-            for each in snapshot.rentals
-            if each.launch.is_scheduler and each.started and not each.ended
-            if each.name != self._own_rental
-        ]
-
-    def _fill_owned(self, mandate: Mandate) -> None:
-        if not (owned := self._owned):
-            return
-        now, pending = self._now(), self._pending()
-        owned.fill(pending, now)
-        for message in owned.news():
-            self._say_once(message)
-        slots, may_rent = owned.slots(now, self._limits.duration_s), self._limits.max_instances > 0
-        self._left_to_owned = pending - slots.overflow(pending) * may_rent
-        working = [
-            r.name for r in self._history.rentals() if r.agent and not (r.ended or r.retired)
-        ]
-        if working and slots.suffice(pending):
-            self._say_once("Your own machines can do the rest in time, so instances take no more.")
-            mandate.lease.change(lambda old: replace(old, retired=sorted({*old.retired, *working})))
-        if not may_rent and pending and not self._history.stop and (trouble := owned.trouble):
-            self._act([Fail(trouble)])
-
     def _pending(self) -> int:
         return len(self._history.pending()) + (self._mandate.search.to_come if self._mandate else 0)
 
-    def _has_owned_to_go_on(self) -> bool:
-        is_live = any(each.is_live(self._now()) for each in self._history.stints())
-        return bool(self._owned and (is_live or not self._owned.trouble))
+    def _fill_owned(self, owned: OwnedFleet) -> None:
+        pending = self._pending()
+        self._left_to_owned = owned.take(pending, self._limits, self._now())
+        for message in owned.news():
+            self._say_once(message)
+        is_stuck = pending and not self._limits.max_instances and not self._history.stop
+        if is_stuck and not owned.may_go_on(self._now()):
+            self._act([Fail(owned.trouble or "")])
 
     def _observe(self) -> None:
         seen, newly_ended = self._observer.look()
@@ -248,9 +230,8 @@ class Scheduler:
         snapshot = self._snapshot()
         if self._owned and not self._owned.can_be_left:
             return False
-        if not can_be_left(snapshot, self._now()) and (
-            snapshot.live or not self._has_owned_to_go_on()
-        ):
+        is_all_owned = self._owned and not snapshot.live and self._owned.is_under_way(self._now())
+        if not can_be_left(snapshot, self._now()) and not is_all_owned:
             if any(each.retired for each in snapshot.live):
                 self._say_once("Detaching once the earlier instances have been replaced.")
             return False
@@ -304,7 +285,7 @@ class Scheduler:
                     self._ledger.release(action.rental.name)
                 case Extend():
                     self._extend(action)
-                case Pause() | Fail() if self._has_owned_to_go_on():
+                case Pause() | Fail() if self._owned and self._owned.may_go_on(self._now()):
                     self._say_once(f"{action.reason} Your own machines carry on.")
                 case Pause():
                     self._stop(Stop(self._now(), "paused", action.reason))

@@ -15,6 +15,7 @@ from spotrun.ledger.records import End
 from spotrun.ledger.sweep import Ledger
 from spotrun.scheduler.keeper import Berth, Keeper
 from spotrun.scheduler.overflow import OwnSlots
+from spotrun.scheduler.snapshot import Limits
 from spotrun.ship.ssh import Cargo
 
 
@@ -50,11 +51,28 @@ class OwnedFleet:
             for each in self._keepers
         )
 
+    def is_under_way(self, now: float) -> bool:
+        is_queued = any(each.has_started and each.berth.place.slurm for each in self._keepers)
+        return is_queued or any(each.is_live(now) for each in self._history.stints())
+
     def news(self) -> Iterator[str]:
         while not self._messages.empty():
             yield self._messages.get()
 
-    def fill(self, pending: int, now: float) -> None:
+    def may_go_on(self, now: float) -> bool:
+        return not self.trouble or any(each.is_live(now) for each in self._history.stints())
+
+    def take(self, pending: int, limits: Limits, now: float) -> int:
+        """Starts agents as they are needed, and returns how many trials are theirs."""
+        self._fill(pending, now)
+        slots, rentals = self._slots(now, limits.duration_s), self._history.rentals()
+        working = [each.name for each in rentals if each.agent and not (each.ended or each.retired)]
+        if working and slots.suffice(pending):
+            self._messages.put("Your machines can do the rest in time, so instances take no more.")
+            self._ledger.retire(working)
+        return pending - slots.overflow(pending) if limits.max_instances else pending
+
+    def _fill(self, pending: int, now: float) -> None:
         stints, claims = self._history.stints(), self._history.open_claims()
         silent = {each.name for each in stints if not each.is_live(now)}
         left = pending + sum(claim.rental in silent for claim in claims)
@@ -67,10 +85,10 @@ class OwnedFleet:
                     keeper.fail(each.detail)
             live, size = sum(each.is_live(now) for each in here), len(keeper.berth.slots)
             more = max(0, min(keeper.berth.place.most_agents - live, math.ceil(left / size)))
-            keeper.want(live + more, live)
+            keeper.want(live + more, live, len(here))
             left -= keeper.expected * size
 
-    def slots(self, now: float, duration_s: float | None) -> OwnSlots:
+    def _slots(self, now: float, duration_s: float | None) -> OwnSlots:
         history, own = self._history, {each.name for each in self._history.stints()}
         lengths = [
             last.ended_at - last.started_at

@@ -28,6 +28,25 @@ def can_be_left(snapshot: Snapshot, now: float) -> bool:
     )
 
 
+def for_schedulers(
+    snapshot: Snapshot, own: str | None, has_lease: bool, now: float
+) -> list[Action]:
+    """Of remote ones: more time for the one that asks, and an end for any that is not needed."""
+    actions: list[Action] = []
+    left_usd = budget.available_usd(snapshot.limits.budget_usd, snapshot.rentals, now)
+    for each in snapshot.rentals:
+        if not each.launch.is_scheduler or not each.started or each.ended:
+            continue
+        if each.name == own:
+            usd = budget.rental_ceiling_usd_h(each) * timing.TOP_UP_S / 3600
+            if each.stop_at - now < timing.TOP_UP_S and usd <= left_usd:
+                later = Extension(each.reserved_usd + usd, each.stop_at + timing.TOP_UP_S)
+                actions.append(Extend(each, later))
+        elif has_lease or (snapshot.stop and not snapshot.live):
+            actions.append(Terminate(each, "it has nothing left to schedule"))
+    return actions
+
+
 def _ending(rental: Rental, snapshot: Snapshot, now: float) -> Terminate | None:
     phase, stop = rental.phase, snapshot.stop
     if rental.dismissed:

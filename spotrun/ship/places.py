@@ -4,6 +4,7 @@ import math
 import shlex
 import tarfile
 import tempfile
+import zlib
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import IO
@@ -147,10 +148,10 @@ class Place:
         stdin: bytes | IO[bytes] = b"",
         timeout_s: float = _ASKING_S,
     ) -> str:
+        own = zlib.crc32(f"{self.name} {bool(self.slurm)}".encode())  # hosts may share a home
         script = template(
             "guest-control.sh",
-            folder=_path(self.settings.folder, from_home=True),
-            sweep=sweep,
+            folder=f"{_path(self.settings.folder, from_home=True)}/{sweep}-{own:08x}",
             job=_job_name(sweep),
             uses_slurm="yes" * bool(self.slurm),
             action=shlex.join(action),
