@@ -7,7 +7,6 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from enum import Enum, auto
 from functools import lru_cache
-from itertools import takewhile
 
 from spotrun.errors import InputError, suggest
 
@@ -72,8 +71,7 @@ class _Placeholder:
 def with_program(command: Command, program: str | None) -> Command:
     """Fills in what is the same for every trial, where a parameter could have the same name."""
     if isinstance(command, list):
-        launchers = list(takewhile(lambda item: item in ("${env}", "${interpreter}"), command))
-        words = argv(launchers, {}) + command[len(launchers) :]
+        words = ["/usr/bin/env", *command[1:]] if command[:1] == ["${env}"] else command
         if program is None:
             return words
         return [re.sub(r"(?<!\\)\$\{program\}", lambda _: program, word) for word in words]

@@ -13,9 +13,14 @@ from hypothesis import strategies as st
 import spotrun
 from spotrun.agent.secrecy import Mask
 from spotrun.aws.buckets import ensure_bucket
+from spotrun.aws.catalog import offers_by_region
 from spotrun.aws.cloud import Cloud
 from spotrun.ledger import keys
+from spotrun.scheduler.pools import make_pools
+from spotrun.scheduler.ranking import Ranking
+from spotrun.scheduler.snapshot import Limits
 from spotrun.ship import data
+from spotrun.spec.model import Fleet, TrialNeeds
 
 SECRET = "hf_'a b'$x"
 SPEC = """
@@ -120,3 +125,24 @@ def test_a_secret_is_masked_however_the_output_is_cut(pieces):
         mask.finish()
     assert b"".join(cut) == b"".join(whole)
     assert b"ab" not in b"".join(cut) and b"cc" not in b"".join(cut)
+
+
+def test_a_secret_in_the_code_is_not_shipped(tmp_path, sandbox, monkeypatch):
+    monkeypatch.setenv("TOKEN", "swordfish")
+    write(tmp_path, {"keys.sh": "export TOKEN=swordfish"})
+    with pytest.raises(spotrun.InputError, match=r"keys\.sh holds the value of TOKEN"):
+        spotrun.submit(project(tmp_path, "command: echo\nsecrets: TOKEN"))
+
+
+def test_the_short_lines_of_a_secret_do_not_garble_the_log():
+    written = []
+    mask = Mask(['{\n  "key": "swordfish"\n}'], written.append)
+    mask.feed(b"""{'loss': 1} "key": "swordfish"\n""")
+    assert written == [b"{'loss': 1} ***\n"]
+
+
+def test_data_counts_against_a_region_that_is_away_from_the_bucket():
+    offers = offers_by_region()["us-east-2"]
+    pool = make_pools(offers, TrialNeeds.model_validate({}), Fleet(), 100)[0]
+    limits = Limits(10, 30, max_instances=2, bucket_region="us-east-1", data_gb=150)
+    assert Ranking(limits).transfer_usd(pool, 99) == pytest.approx(2 * 3)

@@ -41,6 +41,24 @@ def test_bayes_learns_as_it_goes_and_resumes_from_the_ledger(tmp_path, sandbox):
     assert float(rows[0]["combination_mean"]) == best.mean
 
 
+def test_an_endless_search_is_not_rushed_by_its_deadline_and_can_be_closed(tmp_path, sandbox):
+    text = """
+        command: echo loss=${a}
+        method: random
+        parameters: {a: {min: 1, max: 100}, b: {min: 1, max: 100}}
+        trial: {duration: 10m}
+        fleet: {max_instances: 1}
+        deadline: 20m
+        budget: 50
+    """
+    paused = spotrun.submit(project(tmp_path, text), first=10)
+    assert [(each.instance_type, each.market) for each in paused.instances] == [
+        ("g4dn.xlarge", "spot")
+    ]
+    assert (paused.state, ends(paused)) == ("paused", [["succeeded"]] * 10)
+    assert spotrun.resume(paused.id, overrides=["run_cap=10"]).state == "finished"
+
+
 def test_agents_stop_poor_trials_with_no_scheduler(tmp_path, sandbox):
     text = f"""
         command: sh train.sh ${{loss}}

@@ -15,7 +15,7 @@ from spotrun.agent.patience import patiently
 from spotrun.ledger import keys
 from spotrun.ledger.files import inside
 from spotrun.ledger.records import Piece, parse
-from spotrun.ledger.store import Store
+from spotrun.ledger.store import AWS_ERRORS, Store
 from spotrun.ledger.sweep import Ledger
 
 _PARALLEL = 8
@@ -42,6 +42,8 @@ def fetch(ledger: Ledger, folder: Path, may_go_on: Callable[[], bool]) -> bool:
                 report_at, done_mb = time.monotonic(), total_mb - sum(sizes.values()) / 2**20
                 logging.warning("Fetched %.1f of %.1f MB of data.", done_mb, total_mb)
         return not sizes
+    except AWS_ERRORS:  # some of which are OSErrors too
+        raise
     except OSError as error:
         raise Broken(f"it could not store `data` ({error.strerror}); see `fleet.disk`") from error
     finally:

@@ -3,10 +3,12 @@
 import json
 import os
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection
 from pathlib import Path
 
 from spotrun.agent.assignment import SECRETS_FILE
+
+SHORTEST_TELLING = 8  # shorter text is found everywhere by chance
 
 
 def take_secrets(folder: Path) -> dict[str, str]:
@@ -19,10 +21,13 @@ def take_secrets(folder: Path) -> dict[str, str]:
 class Mask:
     """Passes output on with each secret replaced, even one that arrives in two pieces."""
 
-    def __init__(self, secrets: Iterable[str], write: Callable[[bytes], None]) -> None:
+    def __init__(self, secrets: Collection[str], write: Callable[[bytes], None]) -> None:
         # A secret of several lines is often printed with other line ends or an indent.
-        lines = {part.strip() for each in secrets for part in [each, *each.splitlines()]}
-        self._secrets = sorted(map(os.fsencode, lines - {""}), key=len, reverse=True)
+        lines = {line.strip() for each in secrets for line in each.splitlines()}
+        texts = {each.strip() for each in secrets} | {
+            s for s in lines if len(s) >= SHORTEST_TELLING
+        }
+        self._secrets = sorted(map(os.fsencode, texts - {""}), key=len, reverse=True)
         self._pattern = re.compile(b"|".join(map(re.escape, self._secrets)))
         self._write = write
         self._held = b""

@@ -29,11 +29,16 @@ def plan_notes(cloud: Cloud, draft: Draft) -> Iterator[str]:
         yield f"These links lead out of the shipped folder, and stay links: {_some(outside)}."
     names = list(dict.fromkeys(name for trial in draft.trials for name in trial.params))
     if unused := command.unused(spec.trial_command, names):
-        yield f"Not in the command, so only in $SPOTRUN_PARAMS: {_some(unused)}."
+        yield f"Not in the command, so only in $SPOTRUN_PARAMS and `wandb.config`: {_some(unused)}."
     script = spec.program or ""
     is_local = script.endswith(".py") and not script.startswith(("/", "$"))
     if is_local and os.path.normpath(script) not in selection.sizes:
-        yield f"`program` is {script}, which is not among the shipped files. Check `workdir`."
+        fix = "Write `/` for each backslash." if "\\" in script else "Check `workdir`."
+        yield f"`program` is {script}, which is not among the shipped files. {fix}"
+    words = spec.trial_command if isinstance(spec.trial_command, list) else []
+    for word in [each for each in words if each != "/usr/bin/env"][:1]:
+        if " " in word and "=" not in word:
+            yield f"`{word}` is run as one program's name. Give each word an item of the list."
     yield from provisions.notes(draft.source, draft.data)
     yield from search_notes(spec, draft.trials)
     if seconds := spec.trial.keep_failed:

@@ -67,7 +67,8 @@ def make_plan(
     )
     plan = with_no_instance
     if spec.fleet.max_instances:
-        plan = Planner(draft, offers, disk_gb, plan.deadline_seconds).complete(plan)
+        deadline_s = None if draft.runs_to_budget else plan.deadline_seconds
+        plan = Planner(draft, offers, disk_gb, deadline_s).complete(plan)
     return replace(plan, notes=[*plan.notes, *plan_notes(cloud, draft)])
 
 

@@ -9,15 +9,18 @@ from pathlib import Path
 from botocore.exceptions import ClientError
 
 from spotrun import command
+from spotrun.agent.secrecy import SHORTEST_TELLING
 from spotrun.aws.cloud import Cloud
 from spotrun.cost.bill import storage_usd
 from spotrun.errors import CloudError
 from spotrun.ledger import keys
 from spotrun.ledger.records import Piece
 from spotrun.ledger.store import Store, error_code
+from spotrun.ledger.sweep import Ledger
+from spotrun.ledger.usage import Usage
 from spotrun.report import wording
 from spotrun.ship.data import LocalData, StoredData, Uploader
-from spotrun.ship.selection import Selection
+from spotrun.ship.selection import IGNORE_FILE, Selection
 from spotrun.spec.load import SpecFile
 
 Data = Sequence[LocalData | StoredData]
@@ -87,12 +90,14 @@ def stored_data(cloud: Cloud, source: SpecFile) -> Iterator[StoredData]:
             continue
         bucket, _, prefix = dataset.source.removeprefix("s3://").partition("/")
         try:
-            found = StoredData.find(name, Store(cloud.s3(cloud.region), bucket), prefix)
+            found = StoredData.find(name, Store(s3 := cloud.s3(cloud.region), bucket), prefix)
+            for entry in [each for each in found.objects.values() if each.size][:1]:
+                s3.get_object(Bucket=bucket, Key=entry.key, Range="bytes=0-0")["Body"].close()
         except ClientError as error:
             if error_code(error) == "AccessDenied":
-                needed = "These credentials need s3:ListBucket and s3:GetObject there."
+                needed = "That takes s3:ListBucket and s3:GetObject, and the use of any KMS key."
                 raise CloudError(
-                    f"`data.{name}`: cannot list {dataset.source}. {needed}"
+                    f"`data.{name}`: cannot read {dataset.source}. {needed}"
                 ) from error
             if error_code(error) != "NoSuchBucket":
                 raise
@@ -100,7 +105,35 @@ def stored_data(cloud: Cloud, source: SpecFile) -> Iterator[StoredData]:
         if not found.objects:
             message = f"there is nothing at {dataset.source}. Check its spelling."
             raise source.document.error(("data", name), message)
+        if _copying_usd([found]) > source.spec.budget / 2:
+            message = f"copying its {len(found.objects):,} objects would take most of the budget."
+            raise source.document.error(("data", name), f"{message} Pack them into archives.")
         yield found
+
+
+def check_data_is_kept(ledger: Ledger) -> None:
+    if ledger.settings.job.data:
+        stored = {entry.key for entry in ledger.bucket.entries(keys.DATA)}
+        if any(piece["key"] not in stored for piece in ledger.store.read_json(keys.PIECES)):
+            raise CloudError(
+                f"The sweep's data is gone from {keys.DATA} in its bucket. Submit anew."
+            )
+
+
+def check_code_lacks(secrets: dict[str, str], selection: Selection, source: SpecFile) -> None:
+    """The code is stored in the bucket."""
+    values = {name: os.fsencode(v) for name, v in secrets.items() if len(v) >= SHORTEST_TELLING}
+    for path in selection.sizes if values else []:
+        file = selection.root / path
+        content = b"" if file.is_symlink() or not os.access(file, os.R_OK) else file.read_bytes()
+        for name in (name for name, value in values.items() if value in content):
+            message = f"{path} holds the value of {name}, and would be stored in S3."
+            raise source.document.error(("secrets",), f"{message} List it in {IGNORE_FILE}.")
+
+
+def _copying_usd(data: Data) -> float:
+    count = sum(len(each.objects) for each in data if isinstance(each, StoredData))
+    return Usage(writes=count, reads=count).requests_usd
 
 
 def total_bytes(data: Data) -> int:
@@ -116,6 +149,8 @@ def notes(source: SpecFile, data: Data) -> Iterator[str]:
             f"Data: {files}, {wording.size(size)}. What is new of it goes into the bucket under "
             f"{keys.DATA}, and all of it costs {wording.money(storage_usd(size))} a month there."
         )
+    if (usd := _copying_usd(data)) >= 0.01:
+        yield f"Copying the data takes up to {wording.money(usd)} of the budget."
 
 
 def upload(bucket: Store, data: Data, say: Callable[[str], None]) -> list[Piece]:

@@ -61,6 +61,7 @@ def submit(
         raise InputError(f"`first` must be at least 1, not {first}.")
     whole = Draft.load(spec, overrides)
     secrets, cloud = provisions.secrets_of(whole.source), Cloud()
+    provisions.check_code_lacks(secrets, whole.selection, whole.source)
     whole = replace(whole, data=[*whole.data, *provisions.stored_data(cloud, whole.source)])
     draft = replace(
         whole.cut_to(first), is_remote=is_remote(whole.source.spec, remote, detach=detach)
@@ -77,7 +78,8 @@ def submit(
         bucket = agreed.provide(cloud)
         access = SshAccess(cloud, agreed.supply.sites, cargo.client_key)
         pieces = provisions.upload(bucket, draft.data, on_message)
-        manifest = _manifest(draft, cloud, first)
+        data_usd = bucket.tally.untaken.requests_usd if pieces else 0
+        manifest = replace(_manifest(draft, cloud, first), data_usd=round(data_usd, 2))
         ledger = create_sweep(bucket, manifest, whole.trials, cargo.code, pieces)
         with (lease := Lease(ledger)).held():
             means = Means(cloud, ledger, lease, draft, agreed.supply, access, cargo, agreed.berths)
@@ -114,6 +116,7 @@ def resume(
         return replace(draft, is_remote=wanted), revision
 
     def ask(draft: Draft) -> Agreement:
+        provisions.check_data_is_kept(ledger)
         spent = summarise(ledger, ledger.store.now()).cost_usd
         notes = [f"{wording.money(spent)} of the budget is already spent."]
         notes += ["Its remote scheduler is ended, and this one takes over."] * was_remote
@@ -140,6 +143,9 @@ def resume(
                 handover = _run(means, agreed, audience, detach)
             else:
                 on_message(f"{ledger.manifest.id} has no trial left to run.")
+                if ledger.history.may_grow:  # as under a lower `run_cap`
+                    lease.revise(revision)
+                    lease.change(lambda old: replace(old, search_is_over=True))
                 if any(each.phase == "kept" and not each.ended for each in draft.rentals):
                     on_message("An instance is kept after a failure. `spotrun cancel` ends it.")
                 else:

@@ -48,7 +48,12 @@ def schedule(
 ) -> None:
     cloud, ledger = means.cloud, means.ledger
     draft = replace(means.draft, quotas=means.supply.quotas, bucket_region=ledger.bucket.region)
-    limits = replace(draft.limits, deadline_at=ledger.settings.deadline_at)
+    limits = replace(
+        draft.limits,
+        budget_usd=draft.limits.budget_usd - ledger.manifest.data_usd,
+        # An endless search has nothing to finish by then, and just ends there.
+        deadline_at=None if draft.runs_to_budget else ledger.settings.deadline_at,
+    )
     launcher = Launcher(cloud, ledger, means.supply, means.access, means.cargo)
     search = Search(ledger, means.lease, draft.source.spec)
     owned = OwnedFleet(cloud, ledger, means.berths, means.cargo) if means.berths else None

@@ -78,6 +78,8 @@ def lost_seconds(attempt: Claim | End) -> float:
     """The work that a later attempt has to do again."""
     if not isinstance(attempt, End) or attempt.reason not in ("interrupted", "lost", "unresumable"):
         return 0.0
+    if attempt.reason == "interrupted" and not attempt.stored_bytes:
+        return 0.0  # its agent recorded no saves, and had time for one
     saved_at = None if attempt.reason == "unresumable" else attempt.saved_at
     return max(0.0, attempt.ended_at - max(attempt.started_at, saved_at or 0))
 

@@ -68,6 +68,7 @@ class Manifest:
     deadline_at: float | None = None
     code_bytes: int = 0  # as stored
     data_bytes: int = 0
+    data_usd: float = 0  # the requests that stored it, which come out of the budget
 
 
 @dataclass(frozen=True)

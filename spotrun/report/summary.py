@@ -89,7 +89,7 @@ def _saved_by_stopping(trials: list[Trial]) -> tuple[float | None, float | None]
 def _bill(history: History, division: Division, now: float) -> Bill:
     charges = [bill.charges(rental, now) for rental in history.rentals()]
     requests = sum(each.requests for each in charges) + bill.schedulers_requests_usd(history)
-    is_counted = bool(history.usage)
+    is_counted = bool(history.usage) and all(r.usage for r in history.rentals() if r.agent)
     return Bill(
         compute_usd=sum((each.compute for each in charges), 0.0),
         disk_usd=sum((each.disk for each in charges), 0.0),

@@ -65,7 +65,7 @@ class OwnedFleet:
     def take(self, pending: int, limits: Limits, now: float) -> int:
         """Starts agents as they are needed, and returns how many trials are theirs."""
         self._fill(pending, now)
-        slots, rentals = self._slots(now, limits.duration_s), self._history.rentals()
+        slots, rentals = self._slots(now, limits), self._history.rentals()
         working = [each.name for each in rentals if each.agent and not (each.ended or each.retired)]
         if working and slots.suffice(pending):
             self._messages.put("Your machines can do the rest in time, so instances take no more.")
@@ -88,7 +88,7 @@ class OwnedFleet:
             keeper.want(live + more, live, len(here))
             left -= keeper.expected * size
 
-    def _slots(self, now: float, duration_s: float | None) -> OwnSlots:
+    def _slots(self, now: float, limits: Limits) -> OwnSlots:
         history, own = self._history, {each.name for each in self._history.stints()}
         lengths = [
             last.ended_at - last.started_at
@@ -98,11 +98,10 @@ class OwnedFleet:
             if last.rental in own
         ]
         coming = sum(each.expected * len(each.berth.slots) for each in self._keepers)
-        deadline_at = self._ledger.settings.deadline_at
         return OwnSlots(
             [*self._live_slots(now), *[None] * coming],
-            statistics.fmean(lengths) if lengths else duration_s,
-            deadline_at and deadline_at - now,
+            statistics.fmean(lengths) if lengths else limits.duration_s,
+            limits.deadline_at and limits.deadline_at - now,
         )
 
     def stop(self) -> None:

@@ -65,10 +65,13 @@ class Ranking:
         unsaved_s = min(trial_s, save_every_s)
         return (progress.start_up_s + progress.reaction_s + unsaved_s / 2) / self.life_s(pool)
 
-    def transfer_usd(self, pool: Pool, trials: int) -> float:
-        is_away = self._limits.bucket_region not in (None, pool.offer.region)
-        uploads_gb = max(self._limits.uploads_gb, self._progress.largest_upload_gb)
-        return is_away * trials * uploads_gb * TRANSFER_USD_GB
+    def transfer_usd(self, pool: Pool, trials: int, instances: int | None = None) -> float:
+        limits = self._limits
+        if limits.bucket_region in (None, pool.offer.region):
+            return 0
+        uploads_gb = trials * max(limits.uploads_gb, self._progress.largest_upload_gb)
+        fetched_gb = (instances or self.instances(pool, trials)) * limits.data_gb
+        return (uploads_gb + fetched_gb) * TRANSFER_USD_GB
 
     def cost_usd(self, pool: Pool, trials: int) -> float:
         """Expected, until they have all finished."""

@@ -139,8 +139,8 @@ class Renting:
         return self._price(pool, work_s) <= self._outlook.available_usd
 
     def _price(self, pool: Pool, work_s: float) -> float:
-        """With what its agent keeps back for uploads."""
-        uploads_usd = self._ranking.transfer_usd(pool, len(pool.slots) + 1)
+        """With its data, and what its agent keeps back for uploads."""
+        uploads_usd = self._ranking.transfer_usd(pool, len(pool.slots) + 1, instances=1)
         return budget.price_of_work(pool, work_s, self._limits.grace_s) + uploads_usd
 
     def _open(self, pools: Sequence[Pool]) -> list[Pool]:

@@ -39,6 +39,7 @@ class Search:
         agents = fleet.max_instances + len(fleet.hosts) + (fleet.slurm.jobs if fleet.slurm else 0)
         known = len(history.trials)
         most = self._most or known + slots * agents
+        most = most if self._spec.run_cap else min(most, known + slots * agents)
         return max(0, min(most, history.first or most) - known)
 
     @property

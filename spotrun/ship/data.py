@@ -17,7 +17,7 @@ from spotrun import resources
 from spotrun.errors import InputError
 from spotrun.ledger import keys
 from spotrun.ledger.records import Piece
-from spotrun.ledger.store import Entry, Store
+from spotrun.ledger.store import AWS_ERRORS, Entry, Store
 from spotrun.ship.archives import add_bytes
 
 PIECE_BYTES = 2**23
@@ -75,6 +75,8 @@ class Uploader:
         pool = ThreadPoolExecutor(_PARALLEL)
         try:
             yield from pool.map(lambda task: task(), tasks)
+        except AWS_ERRORS:  # some of which are OSErrors too
+            raise
         except OSError as error:
             raise InputError(f"Cannot read {error.filename}: {error.strerror}.") from error
         finally:

@@ -27,7 +27,9 @@ _SECTIONS: dict[KeyPath, type[Section]] = {
 }
 _INSTEAD = {
     "metrics": "A sweep is ranked by one `metric`.",
-    **dict.fromkeys(("count", "max_runs", "num_runs", "n_trials"), "Did you mean `run_cap`?"),
+    **dict.fromkeys(
+        ("count", "max_runs", "num_runs", "n_trials"), "Remove it; `run_cap` limits the trials."
+    ),
 }
 _EXAMPLES = {"repeat": "{seed: [1, 2, 3]}", "data": "{mnist: s3://my-bucket/mnist/}"}
 _EXPECTED = {
