@@ -9,7 +9,7 @@ import spotrun
 from spotrun.aws.cloud import Cloud
 from spotrun.aws.meanings import as_cloud_errors
 from spotrun.aws.policies import policy, simulate
-from spotrun.aws.roles import SPOT_ROLE, create_profile, role_of_profile
+from spotrun.aws.roles import SPOT_ROLE, role_of_profile, steps_to_create, take_steps
 from spotrun.sandbox import control
 
 
@@ -209,7 +209,7 @@ def test_the_simulator_is_believed_only_where_it_can_know(sandbox, result, is_ce
 def test_what_is_only_just_created_is_asked_for_again(inject):
     inject({"service": "iam", "request": "AddRole", "code": "NoSuchEntity", "times": 1})
     cloud = Cloud()
-    create_profile(cloud, "late", "late")
+    take_steps(cloud, steps_to_create("late", "late"))
     assert role_of_profile(cloud, "late").endswith(":role/late")
 
 

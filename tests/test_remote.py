@@ -1,12 +1,18 @@
 """A scheduler on an instance of its own."""
 
+import signal
+
 import boto3
 import pytest
 from accounts import make_group, make_vpc
+from hastened import processes_of
 from helpers import all_terminated, ends, log_of, make_rental, project, until_file, wait_for
 
 import spotrun
+from spotrun.agent import procfs
 from spotrun.api.checking import policy
+from spotrun.api.reading import open_ledger
+from spotrun.aws.cloud import Cloud
 from spotrun.sandbox import control
 from spotrun.scheduler.policy import for_schedulers
 from spotrun.scheduler.snapshot import Limits, Snapshot
@@ -65,6 +71,11 @@ def test_detach_implies_it_for_a_deadline_and_resume_and_cancel_work(tmp_path, s
         spotrun.resume(sweep.id, confirm=lambda _: False)
     resumed = spotrun.resume(sweep.id, budget=12, detach=True)
     assert [each.state for each in resumed.instances] == ["ended", "working", "scheduling"]
+
+    # EC2 ends an instance by shutting it down, which must not pause the sweep.
+    procfs.send(processes_of(resumed.instances[-1].id), signal.SIGTERM)
+    wait_for(lambda: not processes_of(resumed.instances[-1].id))
+    assert open_ledger(Cloud(), sweep.id).history.stop is None
 
     cancelled = spotrun.cancel(sweep.id)
     assert (cancelled.state, ends(cancelled)) == ("cancelled", [["interrupted"]])

@@ -66,7 +66,7 @@ def test_a_file_with_everything(tmp_path):
     assert (spec.metric.name, spec.secrets) == ("eval/top 1.acc", ["HF_TOKEN"])
     assert {name: (each.source, each.at) for name, each in spec.data.items()} == {
         "birds": ("s3://lab/birds/", None),
-        "notes": ("notes", "data/notes"),
+        "notes": ("s3://lab/notes", "data/notes"),
     }
     jsonschema.validate(YAML(typ="safe").load(tmp_path / "sweep.yaml"), spotrun.schema())
 
@@ -126,7 +126,7 @@ def test_set_reaches_a_bound_and_a_nested_parameter(tmp_path):
         ("early_terminate: {min_iter: 1}", "needs a `metric`"),
         ("early_terminate: {max_iter: 9}", "`max_iter` and `s`"),
         ("early_terminate: {min_iter: 1, eta: 1}", "above 1"),
-        ("count: 5", "Did you mean `run_cap`?"),
+        ("count: 5", "`run_cap` limits the trials"),
         ("run_cap: 0", "at least 1"),
         ("lr: {values: [1]}", "indent it under `parameters`"),
         ("parameters: {a: {min: 0.0, max: 1.0}}", "a grid cannot step through `uniform`"),

@@ -68,10 +68,8 @@ def submit(
     )
     later = whole.trial_count - draft.trial_count
     notes = [f"It then pauses, and `resume` runs the other {later:,}."] if later else []
-    agreed, audience = (
-        agree(cloud, draft, cloud.region, notes, confirm),
-        Audience(on_update, on_message),
-    )
+    agreed = agree(cloud, draft, cloud.region, notes, confirm)
+    audience = Audience(on_update, on_message)
     with _empty_cargo() as cargo:
         cargo.secrets.update(secrets)
         pack_code(draft.selection, cargo.code)
@@ -106,7 +104,9 @@ def resume(
     """
     cloud, audience, handover = Cloud(), Audience(on_update, on_message), None
     ledger = open_ledger(cloud, sweep)
-    _catch_up(cloud, ledger)
+    ledger.read_journals()
+    if live_scheduler(ledger):
+        _catch_up(cloud, ledger)  # it may have ended since
     was_remote = bool(live_scheduler(ledger))
 
     def propose() -> tuple[Draft, Revision]:
@@ -142,14 +142,7 @@ def resume(
                 )
                 handover = _run(means, agreed, audience, detach)
             else:
-                on_message(f"{ledger.manifest.id} has no trial left to run.")
-                if ledger.history.may_grow:  # as under a lower `run_cap`
-                    lease.revise(revision)
-                    lease.change(lambda old: replace(old, search_is_over=True))
-                if any(each.phase == "kept" and not each.ended for each in draft.rentals):
-                    on_message("An instance is kept after a failure. `spotrun cancel` ends it.")
-                else:
-                    Scheduler(cloud, ledger, draft.limits).run()
+                _wind_up(cloud, ledger, lease, draft, revision, audience)
         return _see_out(cloud, ledger, handover, audience, detach)
 
 
@@ -180,7 +173,21 @@ def _catch_up(cloud: Cloud, ledger: Ledger) -> None:
     ledger.read_journals()
     observer.look()
     ledger.read_claims()
-    observer.journal.flush()
+    if observer.journal.has_news:  # so that a refused `resume` changes nothing
+        observer.journal.flush()
+
+
+def _wind_up(
+    cloud: Cloud, ledger: Ledger, lease: Lease, draft: Draft, revision: Revision, audience: Audience
+) -> None:
+    audience.say(f"{ledger.manifest.id} has no trial left to run.")
+    if ledger.history.may_grow:  # as under a lower `run_cap`
+        lease.revise(revision)
+        lease.change(lambda old: replace(old, search_is_over=True))
+    if any(each.phase == "kept" and not each.ended for each in draft.rentals):
+        audience.say("An instance is kept after a failure. `spotrun cancel` ends it.")
+    else:
+        Scheduler(cloud, ledger, draft.limits).run()
 
 
 def _run(means: Means, agreed: Agreement, audience: Audience, detach: bool) -> Handover | None:

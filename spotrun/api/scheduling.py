@@ -12,9 +12,10 @@ from spotrun.ledger.sweep import Ledger
 from spotrun.report.summary import summarise
 from spotrun.report.sweep import Sweep
 from spotrun.scheduler.access import SshAccess
+from spotrun.scheduler.acting import Mandate
 from spotrun.scheduler.keeper import Berth
 from spotrun.scheduler.launcher import Launcher
-from spotrun.scheduler.loop import Mandate, Scheduler
+from spotrun.scheduler.loop import Scheduler
 from spotrun.scheduler.owned import OwnedFleet
 from spotrun.scheduler.searching import Search
 from spotrun.scheduler.supply import Supply

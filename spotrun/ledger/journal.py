@@ -27,8 +27,12 @@ class Journal:
         self._events.append(event)
 
     @property
+    def has_news(self) -> bool:
+        return len(self._events) > self._written
+
+    @property
     def due(self) -> bool:
-        if self._written_at is None or len(self._events) > self._written:
+        if self._written_at is None or self.has_news:
             return True
         return time.monotonic() - self._written_at >= self._heartbeat_s
 

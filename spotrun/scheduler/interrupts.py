@@ -12,7 +12,8 @@ _SIGNALS = (signal.SIGINT, signal.SIGTERM)
 class Interrupts:
     """The first asks to save and stop, the second not to wait, and the third gets out."""
 
-    def __init__(self) -> None:
+    def __init__(self, *, are_heeded: bool = True) -> None:
+        self._are_heeded = are_heeded
         self.count = 0
 
     def sleep(self, seconds: float) -> None:
@@ -23,7 +24,8 @@ class Interrupts:
 
     @contextmanager
     def caught(self) -> Iterator[None]:
-        signals = _SIGNALS if threading.current_thread() is threading.main_thread() else ()
+        may_catch = self._are_heeded and threading.current_thread() is threading.main_thread()
+        signals = _SIGNALS if may_catch else ()
         previous = {number: signal.signal(number, self._note) for number in signals}
         try:
             yield
