@@ -82,11 +82,12 @@ def commit_all(folder):
     return git(folder, "rev-parse", "HEAD")
 
 
-def wait_for(condition, seconds=90, every_s=0.1):
+def wait_for(condition, seconds=90):
+    """A condition that is slow to check is checked less often, to leave the CPU to the sweep."""
     give_up_at = time.monotonic() + seconds
-    while not (outcome := condition()):
+    while (began_at := time.monotonic()) and not (outcome := condition()):
         assert time.monotonic() < give_up_at, "the condition never held"
-        time.sleep(every_s)
+        time.sleep(min(max(0.1, 2 * (time.monotonic() - began_at)), 1))
     return outcome
 
 

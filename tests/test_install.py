@@ -44,7 +44,10 @@ def test_an_installed_copy_runs_a_sweep(tmp_path, own_sandbox, source):
     location = run(python, "-c", "import spotrun; print(spotrun.__file__)", cwd=folder)
     assert location.startswith(str(packages))
     run(spotrun, "init", cwd=folder)
-    sweep = json.loads(run(spotrun, "submit", "sweep.yaml", "--sandbox", "--json", cwd=folder))
+    remote = ["--remote"] * (source == "wheel")  # which ships the installed copy on
+    sweep = json.loads(
+        run(spotrun, "submit", "sweep.yaml", "--sandbox", "--json", *remote, cwd=folder)
+    )
     assert [trial["metrics"]["val_acc"] for trial in sweep["trials"]] == [0.001, 0.003, 0.01]
     options = ["--gpu-hours", "100", "--machine", "digits-devbox", "--json"]
     assert json.loads(run(spotrun, "compare", *options, cwd=folder))["price_usd"] == 15_000

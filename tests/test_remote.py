@@ -25,7 +25,7 @@ def workers(sweep):
 
 
 def until(sweep_id, condition):
-    return wait_for(lambda: condition(sweep := spotrun.status(sweep_id)) and sweep, every_s=0.5)
+    return wait_for(lambda: condition(sweep := spotrun.status(sweep_id)) and sweep)
 
 
 def test_with_the_submitter_gone_reclaimed_workers_are_replaced_and_nothing_is_left(

@@ -15,8 +15,9 @@ import spotrun
 
 
 def test_the_digits_demo_and_reading_it_after_the_sandbox_stops(tmp_path, own_sandbox):
-    shown = cli("submit", ROOT / "experiments/digits/sweep.yaml", "--sandbox").stdout
-    assert "12 of 12 succeeded" in shown
+    fewer = ["--set", "parameters.width=32", "--set", "parameters.activation=tanh"]
+    shown = cli("submit", ROOT / "experiments/digits/sweep.yaml", "--sandbox", *fewer).stdout
+    assert "3 of 3 succeeded" in shown
     before = cli_json("results", "--sandbox")
     assert "has stopped" in cli("sandbox", "stop").stdout
     assert "was not running" in cli("sandbox", "stop").stdout

@@ -109,7 +109,7 @@ def test_trials_survive_a_requeue_and_a_time_limit_and_cancel_ends_the_jobs(
     said("scontrol", "requeue", first)
     said("scancel", "--batch", "--signal=USR1", second)  # as shortly before the time limit
     wait_for(lambda: len(list(slurm.glob("ran-*-2"))) == 2, 120)
-    wait_for(lambda: spotrun.status(name).trials[0].state == "succeeded", every_s=0.5)
+    wait_for(lambda: spotrun.status(name).trials[0].state == "succeeded")
 
     sweep = spotrun.cancel(name)
     assert ends(sweep) == [["interrupted", "succeeded"], ["interrupted", "interrupted"]]
