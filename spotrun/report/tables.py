@@ -165,10 +165,9 @@ def prices_table(prices: list[Price]) -> RenderableType:
         [
             each.instance_type,
             each.zone or each.region,
-            f"{each.gpus} x {each.gpu} {each.gpu_memory_gb:g}GB",
-            each.vcpus,
+            f"{each.gpus}x" * (each.gpus > 1) + f"{each.gpu} {each.gpu_memory_gb:g}GB",
             *(
-                f"{usd:.4f}"
+                f"{usd:.3f}"
                 for usd in (each.spot_usd_h / each.gpus, each.spot_usd_h, each.on_demand_usd_h)
             ),
             each.reclaimed or "",
@@ -176,16 +175,7 @@ def prices_table(prices: list[Price]) -> RenderableType:
         for each in prices
         if cheapest[each.instance_type, each.region] is each
     ]
-    headings = [
-        "instance",
-        "where",
-        "GPUs",
-        ">vCPUs",
-        ">a GPU",
-        ">spot",
-        ">on-demand",
-        ">reclaimed",
-    ]
+    headings = ["instance", "where", "GPUs", ">a GPU", ">spot", ">on-demand", ">reclaims"]
     return table(headings, rows)
 
 
