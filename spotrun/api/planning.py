@@ -36,7 +36,7 @@ def plan(
     draft, cloud = Draft.load(spec, overrides), Cloud()
     listed = listed_offers(draft.source, cloud.region)
     offers, notes = best_known_offers(cloud, listed, offline) if listed else ([], [])
-    disk_gb = math.ceil(draft.source.spec.fleet.disk or DEFAULT_DISK_GB)
+    disk_gb = math.ceil(draft.source.spec.fleet.disk or DEFAULT_DISK_GB + draft.limits.data_gb)
     return make_plan(cloud, draft, offers, disk_gb, notes)
 
 

@@ -6,7 +6,7 @@ import typer
 
 import spotrun
 from spotrun.cli import output
-from spotrun.cli.options import Json, OptionalSpec, Overrides, remember
+from spotrun.cli.options import Json, NeedlessSandbox, OptionalSpec, Overrides, remember
 from spotrun.errors import CloudError
 
 
@@ -35,7 +35,7 @@ def policy(
         str,
         typer.Argument(
             metavar="[KIND]",
-            help="user (the default), setup (first use), instance, trust, scheduler or owned.",
+            help="user (every day), setup (first use), instance, trust, scheduler or owned.",
         ),
     ] = "user",
     spec: OptionalSpec = None,
@@ -45,7 +45,7 @@ def policy(
         str | None, typer.Option(metavar="NAME", help="For instances with this role.")
     ] = None,
     as_json: Annotated[bool, typer.Option("--json", hidden=True)] = True,
-    in_sandbox: Annotated[bool, typer.Option("--sandbox", hidden=True)] = False,
+    in_sandbox: NeedlessSandbox = False,
 ) -> None:
     """Print an IAM policy with the least that spotrun needs."""
     from spotrun.api import checking

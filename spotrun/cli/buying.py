@@ -7,7 +7,7 @@ import typer
 import spotrun
 from spotrun.cli import output
 from spotrun.cli.machine import with_a_machine
-from spotrun.cli.options import Json, SweepName
+from spotrun.cli.options import Json, NeedlessSandbox, SweepName
 
 GpuHours = Annotated[
     float | None,
@@ -76,7 +76,7 @@ def hardware(
         bool, typer.Option("--all", help="Also old cards, and those of unknown price.")
     ] = False,
     as_json: Json = False,
-    in_sandbox: Annotated[bool, typer.Option("--sandbox", hidden=True)] = False,
+    in_sandbox: NeedlessSandbox = False,
 ) -> None:
     """Rank GPUs to buy or rent by speed per dollar."""
     from spotrun.report.buying import hardware_view

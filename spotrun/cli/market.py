@@ -8,7 +8,7 @@ import typer
 
 import spotrun
 from spotrun.cli import output
-from spotrun.cli.options import Json, Offline, Overrides, SpecPath
+from spotrun.cli.options import Json, NeedlessSandbox, Offline, Overrides, SpecPath
 
 
 def prices(
@@ -64,7 +64,7 @@ def simulate(
     ] = None,
     overrides: Overrides = None,
     as_json: Json = False,
-    in_sandbox: Annotated[bool, typer.Option("--sandbox", hidden=True)] = False,
+    in_sandbox: NeedlessSandbox = False,
 ) -> None:
     """Replay recorded spot availability through the scheduler."""
     from spotrun.report.tables import simulation_view

@@ -26,7 +26,7 @@ Json = Annotated[bool, typer.Option("--json", help="Print one JSON document.")]
 Csv = Annotated[bool, typer.Option("--csv", help="Print CSV.")]
 OptionalSpec = Annotated[
     Path | None,
-    typer.Argument(metavar="[SPEC]", help="A sweep's YAML file. Default: the defaults."),
+    typer.Argument(metavar="[SPEC]", help="A sweep's YAML file. Default: your config's settings."),
 ]
 Offline = Annotated[bool, typer.Option("--offline", help="Use the built-in price table, not AWS.")]
 KeepFailed = Annotated[
@@ -35,6 +35,8 @@ KeepFailed = Annotated[
         metavar="TIME", help="Keep an instance this long after a failure, such as 10m, or 0."
     ),
 ]
+# For commands that need no account, so that a script can add it to every one.
+NeedlessSandbox = Annotated[bool, typer.Option("--sandbox", hidden=True)]
 Yes = Annotated[bool, typer.Option("--yes", "-y", help="Go ahead without asking.")]
 Detach = Annotated[bool, typer.Option("--detach", help="Return once the instances have the code.")]
 Remote = Annotated[

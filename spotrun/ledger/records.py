@@ -167,7 +167,7 @@ class Launch:
     instance_type: str
     region: str
     zone: str
-    zone_id: str
+    zone_id: str  # for the record, as is the image: zones' names differ between accounts
     market: str
     image_id: str
     slots: int

@@ -103,7 +103,7 @@ class Fleet(Section):
     image: str = "pytorch"
     """The Deep Learning AMI, `pytorch` or `base`, or the id of an Ubuntu AMI."""
     disk: Gigabytes | None = None
-    """The root disk. The default is 100GB, or more for a large image."""
+    """The root disk. The default is 100GB, or more for a large image or `data`."""
     bucket: BucketName | None = None
     """The S3 bucket for the code and the results. The default is spotrun-<account id>."""
     subnets: OneOrMore[SubnetId] = []
@@ -202,7 +202,7 @@ class Spec(Section):
     fleet: Fleet = Field(default_factory=Fleet)
     """What may be rented."""
     budget: Dollars = 10
-    """The most that the sweep's instances may cost, in USD."""
+    """The most to spend, in USD."""
     deadline: Text | None = None
     """When the sweep should be finished: a duration such as 8h, or a date and time."""
 
