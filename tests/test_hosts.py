@@ -3,6 +3,7 @@
 import json
 import os
 import signal
+import time
 import zlib
 
 import boto3
@@ -56,7 +57,7 @@ def test_only_the_listed_gpus_are_used_and_nothing_is_rented_or_left(tmp_path, s
     assert (host.host, host.gpu, host.gpus, host.state) == ("box-behind", "RTX 4090", 1, "ended")
     assert sum(t.owned_cost_usd for t in sweep.trials) == pytest.approx(sweep.owned_cost_usd)
     assert sweep.bill.compute_usd == 0 < sweep.owned_cost_usd
-    assert "no part of the bill" in shown
+    assert "no part of the bill" in shown and f"Submitted {sweep.id}" in shown
 
 
 @pytest.mark.waits
@@ -112,6 +113,24 @@ def test_a_result_waits_on_disk_once_the_credentials_expire(tmp_path, sandbox, h
     assert (home / "runs").read_text() == "ran\n" * 2
     [folder] = spotrun.pull(sweep.id, to=tmp_path / "out", trial="1")
     assert ((folder / "output/model").read_text(), files_on(home)) == ("1\n", [])
+
+
+def test_a_killed_agent_leaves_nothing_running_and_resume_replaces_it(tmp_path, sandbox, home):
+    text = """
+        command: setsid sleep 999 & touch ~/attempt-$SPOTRUN_ATTEMPT; sleep 999
+        fleet: {max_instances: 0, hosts: box}
+    """
+    sweep = spotrun.submit(project(tmp_path / "code", text), detach=True)
+    wait_for((home / "attempt-1").exists)
+    [agent] = [each for each in processes_on(home) if each.command_line[1:3] == ["-I", "-S"]]
+    procfs.send([agent], signal.SIGKILL)
+    killed_at = time.time()
+    wait_for(lambda: not processes_on(home) and time.time() > killed_at + 1)
+    assert files_on(home) == []
+    spotrun.resume(sweep.id, detach=True)
+    wait_for((home / "attempt-2").exists, 30)
+    assert ends(spotrun.cancel(sweep.id)) == [["lost", "interrupted"]]
+    assert (processes_on(home), files_on(home)) == ([], [])
 
 
 def test_a_failing_squeue_deletes_nothing_and_hosts_that_share_a_home_keep_apart(home):

@@ -12,7 +12,7 @@ from spotrun.aws.instances import Sighting
 from spotrun.ledger import keys
 from spotrun.ledger.files import inside
 from spotrun.ledger.journal import Journal
-from spotrun.ledger.records import Claim, End
+from spotrun.ledger.records import FORMAT, Claim, End
 from spotrun.ledger.sweep import Ledger
 from spotrun.scheduler import observer
 
@@ -53,9 +53,21 @@ def test_a_recorded_sweep_of_format_1_opens_whole(sandbox, tmp_path):
     assert (folder / "checkpoint/state").read_text() == "state\n"
 
 
+def test_a_recorded_search_of_format_2_opens_whole(sandbox):
+    recorded = json.loads((ROOT / "tests/fixtures/ledger-2.json").read_text())
+    bucket = ensure_bucket(Cloud(), "us-east-1")
+    for key, text in recorded.items():
+        bucket.write(key, text.encode())
+    [results] = [json.loads(text) for key, text in recorded.items() if key.endswith(keys.RESULTS)]
+    sweep = spotrun.status(results["id"])
+    assert includes(sweep.to_json(), results)
+    assert {trial.state for trial in sweep.trials} == {"succeeded", "stopped"}
+    assert (len(sweep.trials), len(sweep.hosts), len(sweep.instances)) == (14, 1, 2)
+
+
 def test_a_newer_format_is_refused(bucket):
     key = f"sweeps/{SWEEP}/sweep.json"
-    bucket.write(key, json.dumps(json.loads(RECORDED[key]) | {"format": 2}).encode())
+    bucket.write(key, json.dumps(json.loads(RECORDED[key]) | {"format": FORMAT + 1}).encode())
     with pytest.raises(spotrun.CloudError, match="Upgrade spotrun"):
         Ledger(bucket, SWEEP)
 

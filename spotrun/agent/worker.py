@@ -75,10 +75,8 @@ class Worker:
         """Before the stop is read: a stopping scheduler ends unheard-of instances at once."""
         if self._assignment.owned:
             self._ledger.read_journals()
-            self._ledger.history.apply(
-                events := guest.introduction(self._assignment, self._ledger.history)
-            )
-            for event in events:
+            for event in guest.introduction(self._assignment, self._ledger.history):
+                self._ledger.history.apply([event])
                 self._pulse.journal.append(event)
         self._pulse.enter("setup")
         self._pulse.journal.flush()
@@ -89,12 +87,9 @@ class Worker:
         try:
             image.wait_for_boot()
             self._check_health()
-            env = self._set_up(
-                environment.shared_environment(
-                    self._folder, self._own_variables(), is_owned=is_owned
-                )
-            )
-            if env:
+            own = self._own_variables()
+            shared = environment.shared_environment(self._folder, own, is_owned=is_owned)
+            if env := self._set_up(shared):
                 environment.write_shell_settings(self._folder / SHELL_FILE, env, self._code.folder)
                 patiently(pulse.upload_log)  # an idle instance is ended with no warning
                 self._run_trials(env)

@@ -121,7 +121,7 @@ class Handover:
                 why = next(iter(self._launcher.failures.values()), None)
                 if why or not own or own[-1].ended or ledger.store.now() > own[-1].latest_end:
                     raise CloudError(f"The remote scheduler did not start: {why or 'it ended'}.")
-                time.sleep(1 if self._means.cloud.simulated else 3)
+                time.sleep(1)
         return end_scheduler(self._means.cloud, ledger)
 
     @contextmanager
@@ -153,9 +153,8 @@ class Handover:
         wanted_usd = budget.price_of_work(pool, max(3600 * hours, until_deadline_s), 0)
         least_usd = budget.price_of_work(pool, _SHORTEST_S, 0)
         usd = max(least_usd, min(wanted_usd, _LARGEST_SHARE * left_usd))
-        if (
-            usd := min(usd, available := budget.available_usd(budget_usd, rentals, now))
-        ) < least_usd:
+        available = budget.available_usd(budget_usd, rentals, now)
+        if (usd := min(usd, available)) < least_usd:
             raise InputError(
                 "The budget has nothing left for a remote scheduler. Give `resume --budget` at "
                 f"least {wording.at_least(budget_usd - available + wanted_usd)}, or --no-remote."

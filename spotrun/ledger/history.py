@@ -265,17 +265,15 @@ class History:
         ]
 
     def stints(self) -> list[Stint]:
-        return [
-            Stint(
-                joined,
-                agent.phase if (agent := self._agents.get(name)) else None,
-                agent.detail if agent else "",
-                max(joined.at, agent.at if agent else 0, self.heard_at.get(name, 0)),
-                name in self._ended,
-                self.is_retired(name),
-            )
-            for name, joined in sorted(self._joined.items(), key=lambda item: item[1].at)
-        ]
+        return [self._stint(each) for each in sorted(self._joined.values(), key=lambda j: j.at)]
+
+    def _stint(self, joined: Joined) -> Stint:
+        name = joined.rental
+        agent, ended = self._agents.get(name), self._ended.get(name)
+        heard_at = ended.at if ended else max(agent.at if agent else 0, self.heard_at.get(name, 0))
+        phase, detail = (agent.phase, agent.detail) if agent else (None, "")
+        last_at = max(joined.at, heard_at)
+        return Stint(joined, phase, detail, last_at, bool(ended), self.is_retired(name))
 
     def is_retired(self, rental: str) -> bool:
         return rental in self.retired or rental in self.control.retired

@@ -8,7 +8,7 @@ import json
 from dataclasses import asdict, dataclass, field
 from typing import Any, Literal, TypeVar
 
-FORMAT = 1
+FORMAT = 2
 
 Metrics = dict[str, Any]
 EndReason = Literal[

@@ -49,6 +49,8 @@ class Keeper:
         self.name = berth.place.name
         self.trouble: str | None = None  # as of the last try
         self.has_started = False
+        self.has_asked = False
+        self.found_none_at = 0.0  # agents that were last heard of before then are dead
         self._is_shipping = False
         self._ledger = ledger
         self._cargo = cargo
@@ -58,7 +60,7 @@ class Keeper:
         self._failures = 0
         self._wanted = self._live = 0
         self._wanted_since = math.inf
-        self._joined = 0
+        self._joined = self._looks = self._doubted_at = 0
         self._joined_before_start: int | None = None
         self._sent = b""
         self._changed, self._is_over = threading.Event(), False
@@ -77,7 +79,7 @@ class Keeper:
 
     def want(self, wanted: int, live: int, joined: int) -> None:
         """`joined` counts every agent that there has been."""
-        self._joined = joined
+        self._joined, self._looks = joined, self._looks + 1
         was_short, self._wanted, self._live = self._wanted > self._live, wanted, live
         if wanted > live and not was_short:
             self._wanted_since = time.monotonic()
@@ -103,6 +105,7 @@ class Keeper:
                 self._say(f"{self.trouble} Trying again.")
             except Exception as error:  # a dead thread would leave the sweep waiting for ever
                 self.fail(str(error))
+            self.has_asked = True
             # Soon after a start, to hear of a failure, and then seldom, for the login node's sake.
             waited_s = time.monotonic() - self._wanted_since
             self._changed.wait(min(max(waited_s, 2), 2 * timing.HEARTBEAT_S))
@@ -114,20 +117,26 @@ class Keeper:
         if not is_short and credentials == self._sent:
             return
         berth = self.berth
+        asked_at = self._ledger.store.now()
         alive, complaint = berth.place.renew(self._ledger.manifest.id, credentials)
+        self.found_none_at = self.found_none_at if alive else asked_at
         self._sent, self.trouble = credentials, self.trouble if self.is_given_up else None
         if not alive and is_short and self._joined == self._joined_before_start:
+            # Unless it came and went since the ledger was last read.
+            self._doubted_at = self._doubted_at or self._looks
+            if not complaint and self._looks < self._doubted_at + 2:
+                return
             complaint = complaint or "it ended before its agent began. Check `folder` and `python`"
         if complaint:
             self.fail(complaint)
         if (count := self._wanted - alive) > 0 and not (self.is_given_up or self._is_over):
             how = berth.python, berth.variables
-            self._is_shipping, self._joined_before_start = True, self._joined
+            self._is_shipping, self._joined_before_start, joined = True, None, self._joined
             try:
                 berth.place.start(count, self._assignment(), self._cargo, credentials, *how)
             finally:
                 self._is_shipping, self._wanted_since = False, time.monotonic()
-            alive += count
+            alive, self._joined_before_start, self._doubted_at = alive + count, joined, 0
         self.has_started = alive > 0
 
     def _assignment(self) -> Assignment:

@@ -120,8 +120,7 @@ class Scheduler:
         detaching = self._mandate and self._plan_ahead(
             self._mandate, snapshot, len(endings) < len(actions)
         )
-        if self._observer.journal.due:
-            self._observer.journal.flush()
+        self._observer.beat()
         is_busy = (
             history.open_claims()
             or any(not each.ended and each.name != self._own_rental for each in history.rentals())

@@ -22,8 +22,8 @@ _LISTING_S = 120
 class Observer:
     def __init__(self, cloud: Cloud, ledger: Ledger, *, knows_every_agent: bool = False) -> None:
         """One that holds the lease, and only rents, need not list the journals to find them."""
-        name = keys.SCHEDULER + secrets.token_hex(4)
-        self.journal = Journal(ledger.store, name, 2 * timing.HEARTBEAT_S)
+        self._name = keys.SCHEDULER + secrets.token_hex(4)
+        self.journal = Journal(ledger.store, self._name, 2 * timing.HEARTBEAT_S)
         self._knows_every_agent = knows_every_agent
         self._listed_at = self._priced_at = -math.inf
         self.broken: dict[str, str] = {}  # what went wrong, by rental
@@ -39,6 +39,11 @@ class Observer:
     def record(self, event: Event) -> None:
         self._history.apply([event])
         self.journal.append(event)
+
+    def beat(self) -> None:
+        if self.journal.due:
+            self.journal.flush()
+            self._history.heard_at[self._name] = self._ledger.store.now()
 
     def look(self) -> tuple[list[Sighting], list[Rental]]:
         """Returns the live instances, and the rentals that are newly found ended."""

@@ -11,6 +11,7 @@ from queue import SimpleQueue
 from spotrun.aws.cloud import Cloud
 from spotrun.aws.lending import Lender
 from spotrun.ledger import timing
+from spotrun.ledger.history import Stint
 from spotrun.ledger.records import End
 from spotrun.ledger.sweep import Ledger
 from spotrun.scheduler.keeper import Berth, Keeper
@@ -26,6 +27,7 @@ class OwnedFleet:
         self._messages: SimpleQueue[str] = SimpleQueue()
         self._judged = {each.name for each in self._history.stints() if each.has_left}
         self._well_at = time.monotonic()
+        self._had_all_asked = False  # as of the last filling
         lender = Lender(cloud, ledger.store.bucket, ledger.manifest.id)
         *firsts, lanes = itertools.accumulate([0, *(each.place.most_agents for each in berths)])
         self._keepers = [
@@ -46,21 +48,21 @@ class OwnedFleet:
     @property
     def can_be_left(self) -> bool:
         """A job may wait in Slurm's queue for hours, so its submission has to do."""
-        return all(
+        return self._had_all_asked and all(
             each.has_started if each.berth.place.slurm and each.expected else not each.expected
             for each in self._keepers
         )
 
     def is_under_way(self, now: float) -> bool:
         is_queued = any(each.has_started and each.berth.place.slurm for each in self._keepers)
-        return is_queued or any(each.is_live(now) for each in self._history.stints())
+        return is_queued or any(self._is_live(each, now) for each in self._history.stints())
 
     def news(self) -> Iterator[str]:
         while not self._messages.empty():
             yield self._messages.get()
 
     def may_go_on(self, now: float) -> bool:
-        return not self.trouble or any(each.is_live(now) for each in self._history.stints())
+        return not self.trouble or any(self._is_live(each, now) for each in self._history.stints())
 
     def take(self, pending: int, limits: Limits, now: float) -> int:
         """Starts agents as they are needed, and returns how many trials are theirs."""
@@ -73,8 +75,9 @@ class OwnedFleet:
         return pending - slots.overflow(pending) if limits.max_instances else pending
 
     def _fill(self, pending: int, now: float) -> None:
+        self._had_all_asked = all(each.has_asked for each in self._keepers)
         stints, claims = self._history.stints(), self._history.open_claims()
-        silent = {each.name for each in stints if not each.is_live(now)}
+        silent = {each.name for each in stints if not self._is_live(each, now)}
         left = pending + sum(claim.rental in silent for claim in claims)
         left = 0 if self._history.stop else left - self._live_slots(now).count(None)
         for keeper in self._keepers:
@@ -83,7 +86,7 @@ class OwnedFleet:
                 if each.phase == "crashed" and each.name not in self._judged:
                     self._judged.add(each.name)
                     keeper.fail(each.detail)
-            live, size = sum(each.is_live(now) for each in here), len(keeper.berth.slots)
+            live, size = sum(self._is_live(each, now) for each in here), len(keeper.berth.slots)
             more = max(0, min(keeper.berth.place.most_agents - live, math.ceil(left / size)))
             keeper.want(live + more, live, len(here))
             left -= keeper.expected * size
@@ -108,6 +111,11 @@ class OwnedFleet:
         for keeper in self._keepers:
             keeper.stop()
 
+    def _is_live(self, stint: Stint, now: float) -> bool:
+        here = (each for each in self._keepers if each.name == stint.joined.place)
+        # S3's times are cut to whole seconds.
+        return stint.is_live(now) and all(stint.heard_at > k.found_none_at - 1 for k in here)
+
     def _live_slots(self, now: float) -> list[float | None]:
         busy: defaultdict[str, list[float | None]] = defaultdict(list)
         for claim in self._history.open_claims():
@@ -115,6 +123,6 @@ class OwnedFleet:
         return [
             slot
             for each in self._history.stints()
-            if each.is_live(now) and not each.retired and each.phase != "reclaimed"
+            if self._is_live(each, now) and not each.retired and each.phase != "reclaimed"
             for slot in [*busy[each.name], *[None] * each.joined.slots][: each.joined.slots]
         ]
