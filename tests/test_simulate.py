@@ -205,3 +205,9 @@ def test_the_ticks_that_are_skipped_change_nothing(tmp_path, monkeypatch):
 def test_bad_input(tmp_path, capacity, options, complaint):
     with pytest.raises(spotrun.InputError, match=complaint):
         simulate(tmp_path, capacity, **options)
+
+
+def test_a_sweep_that_rents_nothing_cannot_be_simulated(tmp_path):
+    text = "command: echo\ntrial: {duration: 1h}\nfleet: {max_instances: 0, hosts: box}"
+    with pytest.raises(spotrun.InputError, match="only renting is simulated"):
+        spotrun.simulate(project(tmp_path, text), traces=tmp_path)

@@ -48,6 +48,9 @@ def simulate(
         raise draft.source.document.error(("trial", "duration"), "is needed to simulate. Add it.")
     if draft.runs_to_budget:
         raise draft.source.document.error(("method",), "needs a `run_cap` to simulate. Add one.")
+    if not draft.source.spec.fleet.max_instances:
+        message = "is 0, and only renting is simulated. Raise it."
+        raise draft.source.document.error(("fleet", "max_instances"), message)
     if prices and spot_price:
         raise InputError("Give --spot-price or --prices, not both.")
     market = read_traces(Path(traces), Path(prices) if prices else None)
