@@ -178,8 +178,8 @@ class Sweep:
         return first if first.state == "succeeded" and score(self, first) is not None else None
 
     def to_json(self) -> dict[str, Any]:
-        fields = asdict(self, dict_factory=lambda pairs: {key: _plain(v) for key, v in pairs})
-        return fields | {"combinations": [asdict(each) for each in self.combinations]}
+        document: dict[str, Any] = _plain(vars(self) | {"combinations": self.combinations})
+        return document
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -241,5 +241,13 @@ def _combination(sweep: Sweep, trials: list[Trial]) -> Combination:
     )
 
 
-def _plain(value: object) -> object:
-    return value.isoformat(timespec="milliseconds") if isinstance(value, datetime) else value
+def _plain(value: Any) -> Any:
+    """A copy for JSON. `asdict` is far slower, which shows with 10,000 trials."""
+    if value is None or isinstance(value, str | int | float):
+        return value
+    if isinstance(value, datetime):
+        return value.isoformat(timespec="milliseconds")
+    if isinstance(value, list):
+        return [_plain(each) for each in value]
+    fields = value if isinstance(value, dict) else vars(value)
+    return {key: _plain(each) for key, each in fields.items()}
