@@ -27,7 +27,7 @@ from spotrun.agent.shutdown import Shutdown
 from spotrun.agent.workspace import Workspace, files_in, signature
 from spotrun.ledger import keys
 from spotrun.ledger.files import LogWriter, bad_checkpoints
-from spotrun.ledger.records import OWN_FAILURES, End, EndReason, Job, Metrics
+from spotrun.ledger.records import GOOD_ENDS, OWN_FAILURES, End, EndReason, Job, Metrics
 from spotrun.ledger.store import AWS_ERRORS, Store
 
 _CANNOT_START = 127
@@ -170,7 +170,7 @@ class Attempt:
 
     def result(self) -> Shelved | None:
         """What is worth keeping, if it cannot be saved now."""
-        if self._reason not in ("succeeded", "stopped") or self._may_be_cut_short():
+        if self._reason not in GOOD_ENDS or self._may_be_cut_short():
             return None
         return Shelved(self._end(), self._checkpoints.files() | {_LOG: self._space.log})
 
@@ -308,7 +308,7 @@ class Attempt:
                 self._say(f"The trial wrote no file of its own that matches `{pattern}`.")
 
     def _save_checkpoint(self, uploaded: dict[Path, str]) -> bool:
-        keep_older, printed = self._reason not in ("succeeded", "stopped"), self._printed.found
+        keep_older, printed = self._reason not in GOOD_ENDS, self._printed.found
         save = partial(self._checkpoints.save_final, uploaded, printed, keep_older)
         return self._left_in_order and patiently(save)
 

@@ -1,6 +1,5 @@
 """Applies early stopping and `metric.target`. Agents do, so that neither needs a scheduler."""
 
-import json
 import math
 import statistics
 import time
@@ -12,6 +11,7 @@ from spotrun.agent.halving import badness, rung_value, should_stop
 from spotrun.ledger.history import History
 from spotrun.ledger.journal import Journal
 from spotrun.ledger.records import End, Job, Rung, TrialDefinition
+from spotrun.ledger.replicates import combination_key
 from spotrun.ledger.store import AWS_ERRORS
 from spotrun.ledger.sweep import Ledger
 
@@ -101,8 +101,7 @@ def _combinations(trials: Iterable[TrialDefinition], job: Job) -> dict[str, list
 
 
 def _combination(trial: TrialDefinition, job: Job) -> str:
-    shared = {name: value for name, value in trial.params.items() if name not in job.repeat}
-    return json.dumps(shared, sort_keys=True) if job.repeat else trial.id
+    return combination_key(trial.params, job.repeat) if job.repeat else trial.id
 
 
 def _mean(values: list[float | None]) -> float | None:

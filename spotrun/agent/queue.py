@@ -16,7 +16,7 @@ from spotrun.agent.patience import patiently
 from spotrun.ledger import keys, timing
 from spotrun.ledger.files import log_tail
 from spotrun.ledger.journal import Journal
-from spotrun.ledger.records import OWN_FAILURES, Claim, End, Stop, TrialDefinition
+from spotrun.ledger.records import GOOD_ENDS, OWN_FAILURES, Claim, End, Stop, TrialDefinition
 from spotrun.ledger.sweep import Ledger
 
 _JOURNAL_LAG_S = 1
@@ -97,7 +97,7 @@ class Queue:
         standing = patiently(partial(self._ledger.end, end))
         with self._lock:
             self._record(standing)
-            self._any_succeeded |= standing.reason in ("succeeded", "stopped")
+            self._any_succeeded |= standing.reason in GOOD_ENDS
             if standing.reason == "succeeded":
                 self._check_target()
             state = self._history.state(trial.id)
@@ -154,9 +154,7 @@ class Queue:
         history, store = self._history, self._ledger.store
         patiently(self._ledger.read_journals)
         patiently(self._ledger.read_claims)
-        self._any_succeeded = any(
-            history.state(each.id) in ("succeeded", "stopped") for each in history.trials
-        )
+        self._any_succeeded = any(history.state(each.id) in GOOD_ENDS for each in history.trials)
         if self._any_succeeded or not (failures := blown_by(history, time.time())):
             return
         last = failures[-1]

@@ -106,7 +106,8 @@ def _place(
         return live[instance], SHELL_FILE
     if not trial:
         return max(
-            live.values(), key=lambda r: (r.launch.slots > 0, r.phase == "kept", bool(r.agent))
+            live.values(),
+            key=lambda r: (not r.launch.is_scheduler, r.phase == "kept", bool(r.agent)),
         ), SHELL_FILE
     wanted = find_trial(sweep, trial)
     if not wanted.attempts:

@@ -16,6 +16,7 @@ EndReason = Literal[
 ]
 Phase = Literal["setup", "working", "idle", "kept", "reclaimed", "done", "crashed", "scheduling"]
 
+GOOD_ENDS = ("succeeded", "stopped")  # a trial's state then has the same name
 OWN_FAILURES = ("failed", "timeout", "stalled")  # the ends that use a trial's retries
 # EC2's reasons for an instance's end.
 RECLAIMED = "Server.SpotInstanceTermination"

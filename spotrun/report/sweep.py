@@ -1,11 +1,13 @@
 """A sweep as the API returns it and `--json` prints it."""
 
-import json
 import statistics
 from collections import defaultdict
 from dataclasses import asdict, dataclass
 from datetime import datetime
 from typing import Any
+
+from spotrun.ledger.records import GOOD_ENDS
+from spotrun.ledger.replicates import combination_key, shared_params
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -160,14 +162,14 @@ class Sweep:
     def succeeded(self) -> bool:
         """Whether it is through, and every trial succeeded or was stopped early."""
         is_through = self.state not in ("paused", "cancelled", "failed")
-        return is_through and all(trial.state in ("succeeded", "stopped") for trial in self.trials)
+        return is_through and all(trial.state in GOOD_ENDS for trial in self.trials)
 
     @property
     def combinations(self) -> list[Combination]:
         """Best first. Empty without `repeat`."""
         groups: defaultdict[str, list[Trial]] = defaultdict(list)
         for trial in self.trials if self.repeat else []:
-            groups[json.dumps(_shared(self, trial), sort_keys=True)].append(trial)
+            groups[combination_key(trial.params, self.repeat)].append(trial)
         found = [_combination(self, trials) for trials in groups.values()]
         return sorted(found, key=lambda each: _place(self, each.mean, each.state))
 
@@ -219,10 +221,6 @@ def _place(sweep: Sweep, value: float | None, state: str) -> tuple[bool, bool, f
     return value is None, state != "succeeded", sign * (value or 0)
 
 
-def _shared(sweep: Sweep, trial: Trial) -> dict[str, Any]:
-    return {name: value for name, value in trial.params.items() if name not in sweep.repeat}
-
-
 def _combination(sweep: Sweep, trials: list[Trial]) -> Combination:
     succeeded = [trial for trial in trials if trial.state == "succeeded"]
     counted = succeeded or [trial for trial in trials if sweep.metric in trial.metrics]
@@ -230,7 +228,7 @@ def _combination(sweep: Sweep, trials: list[Trial]) -> Combination:
     values = values if len(values) == len(counted) else []
     others = [trial.state for trial in trials if trial.state != "succeeded"]
     return Combination(
-        params=_shared(sweep, trials[0]),
+        params=shared_params(trials[0].params, sweep.repeat),
         trials=[trial.id for trial in trials],
         count=len(counted),
         mean=statistics.fmean(values) if values else None,

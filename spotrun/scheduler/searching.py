@@ -7,6 +7,7 @@ from spotrun.cost.bill import attempt_seconds
 from spotrun.ledger import timing
 from spotrun.ledger.history import History
 from spotrun.ledger.lease import Lease
+from spotrun.ledger.records import GOOD_ENDS
 from spotrun.ledger.sweep import Ledger
 from spotrun.search.outcomes import Outcome
 from spotrun.search.trials import most_trials, next_trials
@@ -79,7 +80,7 @@ class Search:
         lengths = [
             sum(attempt_seconds(each, 0) for each in history.attempts(trial.id))
             for trial in history.trials
-            if history.state(trial.id) in ("succeeded", "stopped")
+            if history.state(trial.id) in GOOD_ENDS
         ]
         return statistics.median(lengths) if lengths else self._spec.trial.duration
 

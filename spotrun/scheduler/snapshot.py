@@ -67,7 +67,7 @@ class Snapshot:
     @cached_property
     def workers(self) -> list[Rental]:
         """A remote scheduler's instance counts only against the budget."""
-        return [rental for rental in self.rentals if rental.launch.slots]
+        return [rental for rental in self.rentals if not rental.launch.is_scheduler]
 
     @cached_property
     def live(self) -> list[Rental]:

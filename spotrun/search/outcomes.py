@@ -7,8 +7,7 @@ from typing import Literal
 
 from spotrun.agent.halving import badness
 from spotrun.ledger.records import TrialDefinition
-from spotrun.search.space import Params
-from spotrun.spec.distributions import identity
+from spotrun.ledger.replicates import combination_key
 from spotrun.spec.model import Spec
 
 
@@ -19,15 +18,10 @@ class Outcome:
     value: float | None = None  # the metric's last
 
 
-def combination_of(spec: Spec, params: Params) -> Params:
-    """What a trial has in common with its replicates."""
-    return {name: value for name, value in params.items() if name not in spec.repeat}
-
-
 def by_combination(spec: Spec, outcomes: Sequence[Outcome]) -> dict[str, list[Outcome]]:
     groups: dict[str, list[Outcome]] = {}
     for each in sorted(outcomes, key=lambda outcome: int(outcome.definition.id)):
-        groups.setdefault(identity(combination_of(spec, each.definition.params)), []).append(each)
+        groups.setdefault(combination_key(each.definition.params, spec.repeat), []).append(each)
     return groups
 
 

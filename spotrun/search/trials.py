@@ -7,11 +7,11 @@ from collections.abc import Iterable, Iterator, Sequence
 from spotrun import command
 from spotrun.errors import InputError
 from spotrun.ledger.records import TrialDefinition
+from spotrun.ledger.replicates import shared_params
 from spotrun.search import grid
 from spotrun.search.outcomes import (
     Outcome,
     by_combination,
-    combination_of,
     mean_badness,
 )
 from spotrun.search.space import Params, Space
@@ -86,7 +86,7 @@ def _untried(spec: Spec, groups: dict[str, list[Outcome]]) -> Iterator[Params]:
     space, seen = Space(spec), set(groups)
     samples, proposer = space.new_samples(seen), None
     results = [
-        (combination_of(spec, each[0].definition.params), mean_badness(spec, each))
+        (shared_params(each[0].definition.params, spec.repeat), mean_badness(spec, each))
         for each in groups.values()
     ]
     ended = [result for _, result in results if result is not None]
@@ -115,7 +115,7 @@ def _missing_replicates(spec: Spec, groups: Iterable[list[Outcome]]) -> Iterator
     """Those that an earlier, smaller `run_cap` had no room for."""
     for group in groups:
         if len(group) < spec.replicates:
-            whole = _replicated(spec, [combination_of(spec, group[0].definition.params)])
+            whole = _replicated(spec, [shared_params(group[0].definition.params, spec.repeat)])
             yield from itertools.islice(whole, len(group), None)
 
 
