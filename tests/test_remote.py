@@ -5,6 +5,7 @@ import signal
 import boto3
 import pytest
 from accounts import make_group, make_vpc
+from botocore.stub import Stubber
 from hastened import processes_of
 from helpers import all_terminated, ends, log_of, make_rental, project, until_file, wait_for
 
@@ -13,6 +14,7 @@ from spotrun.agent import procfs
 from spotrun.api.checking import policy
 from spotrun.api.reading import open_ledger
 from spotrun.aws.cloud import Cloud
+from spotrun.aws.instances import stop_bursting
 from spotrun.sandbox import control
 from spotrun.scheduler.policy import for_schedulers
 from spotrun.scheduler.snapshot import Limits, Snapshot
@@ -108,3 +110,12 @@ def test_it_buys_itself_more_time_only_with_money_that_is_free():
     assert (more.extension.stop_at, more.extension.reserved_usd) == (1900, 0.5 + 0.255 / 4)
     assert not for_schedulers(Snapshot(Limits(0.5, 30), 1, rentals=[own]), "own", True, now=500)
     assert not for_schedulers(Snapshot(Limits(1, 30), 1, rentals=[own]), "own", True, now=0)
+
+
+def test_it_does_not_go_on_if_ec2_keeps_its_bursts_on(sandbox):
+    cloud, error = Cloud(), {"Code": "IncorrectInstanceState", "Message": "Not now"}
+    reply = {"UnsuccessfulInstanceCreditSpecifications": [{"InstanceId": "i-1", "Error": error}]}
+    with Stubber(cloud.ec2("us-east-1")) as ec2:
+        ec2.add_response("modify_instance_credit_specification", reply)
+        with pytest.raises(spotrun.CloudError, match="Not now"):
+            stop_bursting(cloud, "us-east-1", "i-1")

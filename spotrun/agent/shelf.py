@@ -31,7 +31,9 @@ class Shelf:
         for name, file in result.files.items():
             (copy := place / _FILES / name).parent.mkdir(parents=True, exist_ok=True)
             shutil.copyfile(file, copy)
-        (place / _END_FILE).write_bytes(dump(result.end))  # last, so what is found is whole
+        # Last, and by a rename, so that what is found is whole.
+        (unfinished := place / f"{_END_FILE}.new").write_bytes(dump(result.end))
+        unfinished.replace(place / _END_FILE)
 
     def get(self, trial: str) -> Shelved | None:
         if not (end := self._folder / trial / _END_FILE).exists():

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from spotrun.aws.cloud import Cloud
 from spotrun.aws.meanings import unless
+from spotrun.errors import CloudError
 from spotrun.ledger.records import RECLAIMED
 
 if TYPE_CHECKING:
@@ -73,7 +74,13 @@ def terminate_instance(cloud: Cloud, region: str, instance_id: str) -> bool:
 def stop_bursting(cloud: Cloud, region: str, instance_id: str) -> None:
     """A burstable instance then cannot be charged for CPU beyond its price."""
     standard: Any = [{"InstanceId": instance_id, "CpuCredits": "standard"}]
-    cloud.ec2(region).modify_instance_credit_specification(InstanceCreditSpecifications=standard)
+    ec2 = cloud.ec2(region)
+    reply = ec2.modify_instance_credit_specification(InstanceCreditSpecifications=standard)
+    for refused in reply.get("UnsuccessfulInstanceCreditSpecifications", []):  # with HTTP 200
+        raise CloudError(
+            f"EC2 would not switch off its paid bursts ({refused['Error']['Message']}), which "
+            "the budget does not cover. Add --no-remote"
+        )
 
 
 def sighting(region: str, instance: InstanceTypeDef) -> Sighting:
