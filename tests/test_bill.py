@@ -1,5 +1,7 @@
 """Bills worked out by hand, from AWS's published rules and prices."""
 
+import itertools
+
 import pytest
 from helpers import make_launch
 from hypothesis import given
@@ -116,6 +118,12 @@ def test_a_trials_cost_is_split_by_what_it_paid_for():
         ({"odd": False}, 1, pytest.approx(0.42)),
         ({"odd": True}, 2, pytest.approx(0.30)),
     ]
+
+
+def test_the_bill_does_not_depend_on_the_order_of_the_journals():
+    usage = [(f"scheduler.{n}", Usage(writes=7 * n + 3, reads=11 * n)) for n in range(5)]
+    orders = itertools.permutations(usage)
+    assert len({sweep_of(**dict(each)).bill.requests_usd for each in orders}) == 1
 
 
 def test_a_live_instance_is_billed_until_now():

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from spotrun.cost.offers import HOURS_A_MONTH, PUBLIC_ADDRESS_USD_H, S3_USD_GB_MONTH, extras_usd_h
 from spotrun.ledger.history import History, Rental
 from spotrun.ledger.records import NEVER_RAN, RECLAIMED, Claim, End
-from spotrun.ledger.usage import GB
+from spotrun.ledger.usage import GB, Usage
 
 MINIMUM_S = 60
 
@@ -67,7 +67,10 @@ def overdraft_usd(rental: Rental, now: float) -> float:
 
 def schedulers_requests_usd(history: History) -> float:
     agents = {rental.name for rental in history.rentals()}
-    return sum((use.requests_usd for who, use in history.usage.items() if who not in agents), 0.0)
+    # Counts first: a sum of floats would depend on the order in which the journals were read.
+    return sum(
+        (use for who, use in history.usage.items() if who not in agents), Usage()
+    ).requests_usd
 
 
 def stored_bytes(attempts: Iterable[Claim | End]) -> int:
