@@ -36,6 +36,7 @@ __all__ = [
     "PlannedTrial",
     "Price",
     "Range",
+    "Sandbox",
     "Simulation",
     "SpotrunError",
     "Sweep",
@@ -58,6 +59,7 @@ __all__ = [
     "simulate",
     "status",
     "submit",
+    "use_sandbox",
     "write_report",
 ]
 

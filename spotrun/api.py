@@ -26,6 +26,8 @@ from spotrun.planning.prices import prices as prices
 from spotrun.planning.starter import init as init
 from spotrun.planning.starter import schema as schema
 from spotrun.replay.simulate import simulate as simulate
+from spotrun.sandbox.private import Sandbox as Sandbox
+from spotrun.sandbox.private import use_sandbox as use_sandbox
 from spotrun.sweeps.cleanup import gc as gc
 from spotrun.sweeps.compare import compare as compare
 from spotrun.sweeps.doctor import doctor as doctor

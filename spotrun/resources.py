@@ -14,6 +14,10 @@ def home() -> Path:
     return Path(folder).expanduser().absolute()
 
 
+def is_on(variable: str) -> bool:
+    return os.environ.get(variable, "").lower() in ("1", "true", "t", "yes", "y", "on")
+
+
 def templates() -> Path:
     in_wheel = _PACKAGE / "_templates"
     return in_wheel if in_wheel.is_dir() else _PACKAGE.parent / "templates"

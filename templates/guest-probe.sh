@@ -2,8 +2,9 @@
 {{slurm_functions}}
 
 describe_gpus() {
-  timeout 20 nvidia-smi -L 2>/dev/null | sed 's/^/spotrun gpu /'
-  timeout 20 nvidia-smi --query-gpu=uuid,memory.total,mig.mode.current \
+  nvidia_smi=${SPOTRUN_NVIDIA_SMI:-nvidia-smi}
+  timeout 20 "$nvidia_smi" -L 2>/dev/null | sed 's/^/spotrun gpu /'
+  timeout 20 "$nvidia_smi" --query-gpu=uuid,memory.total,mig.mode.current \
     --format=csv,noheader,nounits 2>/dev/null | sed 's/^/spotrun gpu-details /'
 }
 

@@ -18,7 +18,9 @@ from spotrun.agent.health import Broken
 from spotrun.agent.retry import with_retries
 from spotrun.agent.worker import Worker
 from spotrun.errors import CloudError
+from spotrun.ledger.folder import FolderError, FolderStore
 from spotrun.ledger.s3 import AWS_ERRORS, S3_CONFIG, S3Store
+from spotrun.ledger.store import Store
 from spotrun.ledger.sweep import Ledger
 from spotrun.timings import timings
 
@@ -45,7 +47,7 @@ def main() -> None:
                 for lock in own_machine.reserve_gpus(assignment, folder.parents[2]):
                     locks.enter_context(lock)
             worker = _report_in(folder, assignment)
-        except (Broken, CloudError, own_machine.Expired) as error:
+        except (Broken, CloudError, FolderError, own_machine.Expired) as error:
             sys.exit(str(error))
         except AWS_ERRORS as error:
             route = "its route to S3" if assignment.owned else "the subnet's route to S3"
@@ -61,12 +63,18 @@ def main() -> None:
             sys.exit("No trial finished or saved within the time limit. Raise `fleet.slurm.time`")
 
 
+def _open_bucket(assignment: Assignment, borrowed: own_machine.FileCredentials | None) -> Store:
+    if assignment.is_local:
+        return FolderStore(assignment.bucket)
+    session = borrowed.session() if borrowed else _session_with_credentials()
+    s3 = session.client("s3", assignment.bucket_region, config=S3_CONFIG)
+    return S3Store(s3, assignment.bucket)
+
+
 def _report_in(folder: Path, assignment: Assignment) -> Worker:
     borrows = assignment.owned and assignment.owned.borrows_credentials
     borrowed = own_machine.FileCredentials(folder / CREDENTIALS_FILE) if borrows else None
-    session = borrowed.session() if borrowed else _session_with_credentials()
-    s3 = session.client("s3", assignment.bucket_region, config=S3_CONFIG)
-    bucket = S3Store(s3, assignment.bucket)
+    bucket = _open_bucket(assignment, borrowed)
     ledger = with_retries(lambda: Ledger(bucket, assignment.sweep), timings.report_in_s)
     ledger.require_whole()
     worker = Worker(folder, assignment, ledger, borrowed.are_fresh if borrowed else lambda: True)

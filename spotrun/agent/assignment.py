@@ -38,6 +38,7 @@ class Ownership:
     gpu: str
     usd_h: float | None
     borrows_credentials: bool
+    is_local: bool = False  # `Assignment.bucket` is then the path of a folder
 
 
 @dataclass(frozen=True)
@@ -58,6 +59,10 @@ class Assignment:
     devices: list[str] | None = None  # what CUDA calls each GPU, if not by its number
     upload_bytes: int = 0  # what the spec expects a trial to send
     time_scale: float = field(default_factory=lambda: timings.scale)  # the scheduler's
+
+    @property
+    def is_local(self) -> bool:
+        return bool(self.owned and self.owned.is_local)
 
     @property
     def gpus(self) -> int:

@@ -33,9 +33,9 @@ from spotrun.agent.workspace import Workspace
 from spotrun.agent.written_files import rules_of
 from spotrun.ledger import keys
 from spotrun.ledger.archives import Location
+from spotrun.ledger.errors import STORE_ERRORS
 from spotrun.ledger.files import bad_checkpoints
 from spotrun.ledger.records import GOOD_ENDS, OWN_FAILURES, End, EndReason, Job
-from spotrun.ledger.s3 import AWS_ERRORS
 
 _CANNOT_START = 127
 _LOG = "log"
@@ -58,6 +58,7 @@ class AttemptContext:
     check_health: Callable[[], None]
     judge: EarlyStopper
     secrets: list[str]
+    may_share_disk_with_ledger: bool = False
 
 
 class Attempt:
@@ -134,7 +135,7 @@ class Attempt:
         bad = bad_checkpoints(self._work.earlier)
         try:
             saved = with_retries(lambda: self._checkpoints.restore(bad))
-        except (*AWS_ERRORS, own_machine.Expired):  # some of which are OSErrors too
+        except (*STORE_ERRORS, own_machine.Expired):  # some of which are OSErrors too
             raise
         except OSError as error:
             self._log.warn(f"Its checkpoint could not be restored: {error}.")
@@ -207,7 +208,7 @@ class Attempt:
         """Uploads what the attempt left, and returns the end to record."""
         try:
             self._save_files()
-        except (*AWS_ERRORS, own_machine.Expired):  # some of which are OSErrors too
+        except (*STORE_ERRORS, own_machine.Expired):  # some of which are OSErrors too
             raise
         except (OSError, RecursionError) as error:  # a trial can do anything to its folders
             self._log.warn(f"Not all of its files could be collected: {error}.")
@@ -338,6 +339,9 @@ class Attempt:
                 f"It filled the disk, with {size_gb:.3g} GB in its folders and its log. Have it "
                 "write less, or raise `fleet.disk`."
             )
+            if has_failed and self._around.may_share_disk_with_ledger:
+                self._space.empty()
+                self._log.warn("Its files were deleted, to make room for the ledger.")
         elif not has_failed:
             self._log.warn("The disk was full while it ran, so its files may be incomplete.")
         elif self._around.disk.has_culprit:
@@ -394,7 +398,7 @@ class Attempt:
         while not process.exited.wait(0.5):
             try:
                 sync()
-            except (*AWS_ERRORS, OSError) as error:
+            except (*STORE_ERRORS, OSError) as error:
                 logging.warning("Could not sync trial %s: %s", self.claim.trial, error)
                 process.exited.wait(_FIRST_CHECKPOINT_S)
 

@@ -14,9 +14,9 @@ from spotrun.agent.uploads import OVER_BUDGET, Uploader
 from spotrun.agent.workspace import Workspace, signature
 from spotrun.ledger import keys
 from spotrun.ledger.archives import DamagedArchive, Location, download_files, locations_in
+from spotrun.ledger.errors import STORE_ERRORS
 from spotrun.ledger.files import make_link, published_checkpoints
 from spotrun.ledger.records import Checkpoint, Claim, OutputRule, dump
-from spotrun.ledger.s3 import AWS_ERRORS
 from spotrun.metrics.readings import MetricState
 
 _Files = dict[str, tuple[Path, Signature]]
@@ -257,7 +257,7 @@ class Checkpoints:
                 uploaded = self._uploader.upload(
                     group, prefix, f"{prefix}{kind}-", self._give_up_if_outdated
                 )
-            except (_Outdated, *AWS_ERRORS):
+            except (_Outdated, *STORE_ERRORS):
                 self._leftovers.update(each.key for each in self._store.entries(prefix))
                 raise
             self._leftovers.update(uploaded.sizes)
@@ -301,7 +301,7 @@ class Checkpoints:
         self._good = [*older, manifest][-kept:]
         try:
             self._delete_unneeded()
-        except AWS_ERRORS as error:  # the checkpoint stands all the same
+        except STORE_ERRORS as error:  # the checkpoint stands all the same
             logging.warning("Could not delete the old checkpoints of %s: %s", trial, error)
             self.has_leftovers = True
         else:

@@ -13,9 +13,9 @@ from pathlib import Path
 from spotrun.agent.health import Broken
 from spotrun.agent.retry import with_retries
 from spotrun.ledger import keys
+from spotrun.ledger.errors import STORE_ERRORS
 from spotrun.ledger.files import inside
 from spotrun.ledger.records import Piece
-from spotrun.ledger.s3 import AWS_ERRORS
 from spotrun.ledger.store import Store
 from spotrun.ledger.sweep import Ledger
 
@@ -25,6 +25,9 @@ _REPORT_S = 10
 
 def fetch(ledger: Ledger, folder: Path, may_go_on: Callable[[], bool]) -> bool:
     """Returns whether it got to the end."""
+    if ledger.manifest.is_local:
+        _link_in_place(ledger.manifest.data_links, folder)
+        return True
     pieces = with_retries(ledger.read_pieces)
     total_mb, report_at = sum(each.size for each in pieces) / 2**20, time.monotonic()
     pool = ThreadPoolExecutor(_PARALLEL)
@@ -41,7 +44,7 @@ def fetch(ledger: Ledger, folder: Path, may_go_on: Callable[[], bool]) -> bool:
                 report_at, done_mb = time.monotonic(), total_mb - sum(sizes.values()) / 2**20
                 logging.warning("Fetched %.1f of %.1f MB of data.", done_mb, total_mb)
         return not sizes
-    except AWS_ERRORS:  # some of which are OSErrors too
+    except STORE_ERRORS:  # some of which are OSErrors too
         raise
     except OSError as error:
         raise Broken(f"it could not store `data` ({error.strerror}); see `fleet.disk`") from error
@@ -54,6 +57,14 @@ def link_into(code: Path, folder: Path, places: Mapping[str, str | None]) -> Non
         if place:
             (link := inside(code, place)).parent.mkdir(parents=True, exist_ok=True)
             link.symlink_to(folder / name)
+
+
+def _link_in_place(paths: Mapping[str, str], folder: Path) -> None:
+    for name, path in paths.items():
+        if not os.path.exists(path):
+            raise Broken(f"it cannot find {path}, which `data` names")
+        (link := inside(folder, name)).parent.mkdir(exist_ok=True)
+        link.symlink_to(path)
 
 
 def _fetch(bucket: Store, piece: Piece, folder: Path) -> None:

@@ -6,11 +6,11 @@ from collections import defaultdict
 from collections.abc import Iterable
 from contextlib import AbstractContextManager, suppress
 
+from spotrun.ledger.errors import STORE_ERRORS
 from spotrun.ledger.history import History
 from spotrun.ledger.journal import Journal
 from spotrun.ledger.records import End, Job, Rung, TrialDefinition
 from spotrun.ledger.replicates import combination_key
-from spotrun.ledger.s3 import AWS_ERRORS
 from spotrun.ledger.sweep import Ledger
 from spotrun.ledger.values import mean
 from spotrun.metrics.halving import badness, should_stop
@@ -40,7 +40,7 @@ class EarlyStopper:
             for rung in new:
                 self._journal.append(rung)
             if time.monotonic() > self._read_at + _FRESH_S:
-                with suppress(*AWS_ERRORS):
+                with suppress(*STORE_ERRORS):
                     self._ledger.read_journals()
                 self._read_at = time.monotonic()
             if self._is_the_end(bracket := new[-1].bracket):

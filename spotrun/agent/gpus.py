@@ -32,9 +32,17 @@ def parse_listing(lines: Iterable[str]) -> list[ListedGpu]:
     return gpus
 
 
+def nvidia_smi() -> str:
+    return os.environ.get("SPOTRUN_NVIDIA_SMI", "nvidia-smi")
+
+
+def listed_gpus() -> list[ListedGpu]:
+    return parse_listing(_listing().splitlines())
+
+
 def missing_gpus(names: Iterable[str]) -> list[str]:
     """Of those that CUDA knows by these numbers, UUIDs or starts of UUIDs."""
-    gpus = parse_listing(_listing().splitlines())
+    gpus = listed_gpus()
     return [name for name in names if not _is_listed(name, gpus)]
 
 
@@ -48,7 +56,7 @@ def _is_listed(name: str, gpus: list[ListedGpu]) -> bool:
 
 
 def _listing() -> str:
-    argv = [os.environ.get("SPOTRUN_NVIDIA_SMI", "nvidia-smi"), "-L"]
+    argv = [nvidia_smi(), "-L"]
     try:
         process = subprocess.Popen(argv, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL)
     except OSError:

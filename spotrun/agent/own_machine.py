@@ -15,6 +15,7 @@ from botocore.credentials import Credentials, ReadOnlyCredentials
 
 from spotrun.agent.assignment import Assignment
 from spotrun.agent.health import Broken
+from spotrun.agent.shared_gpus import SharedGpus, lock_file
 from spotrun.agent.shutdown import Shutdown
 from spotrun.ledger.history import History
 from spotrun.ledger.records import Ended, Event, Joined
@@ -97,13 +98,19 @@ def introduction(assignment: Assignment, history: History) -> list[Event]:
     ]
 
 
+def shared_gpus(assignment: Assignment, folder: Path) -> SharedGpus:
+    """A local sweep has nowhere else to go, so it takes turns. Slurm does that for its jobs."""
+    takes_turns = assignment.is_local and "SLURM_ARRAY_TASK_ID" not in os.environ
+    return SharedGpus(folder.parents[2] if takes_turns else None)
+
+
 def reserve_gpus(assignment: Assignment, folder: Path) -> list[IO[str]]:
     """Keeps another sweep off a host's GPUs for as long as the files are open."""
-    if "SLURM_ARRAY_TASK_ID" in os.environ:
+    if "SLURM_ARRAY_TASK_ID" in os.environ or assignment.is_local:
         return []
     locks: list[IO[str]] = []
     for gpu in sorted({gpu for slot in assignment.slots for gpu in slot}):
-        locks.append((folder / f"gpu-{os.uname().nodename}-{gpu}.lock").open("w"))
+        locks.append(lock_file(folder, gpu).open("w"))
         try:
             fcntl.flock(locks[-1], fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:

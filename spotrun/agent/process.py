@@ -29,12 +29,13 @@ _LAUNCHERS = {
     "uv",
 }
 _DEATH_BY_SIGNAL = range(129, 193)
-_DRAIN_S = 5
 _DYING_S = 120
 
 
 class UserProcess:
     """A `TrialProcess` that runs directly on this machine."""
+
+    DRAIN_S = 5
 
     def __init__(
         self,
@@ -116,12 +117,13 @@ class UserProcess:
             raise Broken("a trial's process cannot be killed")
         if self._subreaper:
             self._subreaper.kill_strays()
-        self._reader.join(_DRAIN_S)
+        self._reader.join(self.DRAIN_S)
 
     def _hold_wrappers(self) -> tuple[list[procfs.Process], list[procfs.Process]]:
         held: set[int] = set()
         while True:  # until a look finds none that could still start something
-            wrappers, programs = _roles(self._family(), self._process.pid)
+            family = self._family()
+            wrappers, programs = _roles(family, self._root(family))
             if not (loose := [each for each in wrappers if each.pid not in held]):
                 return wrappers, programs
             procfs.send(loose, signal.SIGSTOP)
@@ -129,6 +131,9 @@ class UserProcess:
 
     def _belongs(self, process: procfs.Process) -> bool:
         return process.session == self._process.pid or process.has_marker(self._marker)
+
+    def _root(self, family: list[procfs.Process]) -> int:
+        return self._process.pid
 
     def _family(self) -> list[procfs.Process]:
         return procfs.family(self._belongs)

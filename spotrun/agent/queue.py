@@ -69,6 +69,11 @@ class Queue:
     def expects_more(self) -> bool:
         return self.is_open and self._history.may_grow and bool(self._history.control.scheduler)
 
+    @property
+    def has_pending(self) -> bool:
+        with self._lock:
+            return self.is_open and bool(self._candidates or self._history.pending())
+
     def take(self, last_chance: bool) -> Work | None:
         """Claims a trial. With `last_chance`, None means that the ledger has none to give."""
         history = self._history

@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable
 from typing import TypeVar
 
-from spotrun.ledger.s3 import AWS_ERRORS
+from spotrun.ledger.errors import STORE_ERRORS
 from spotrun.timings import timings
 
 _T = TypeVar("_T")
@@ -23,7 +23,7 @@ def with_retries(action: Callable[[], _T], seconds: float | None = None) -> _T:
     while True:
         try:
             return action()
-        except AWS_ERRORS as error:
+        except STORE_ERRORS as error:
             give_up_at = give_up_at or time.monotonic() + seconds
             if time.monotonic() > give_up_at:
                 raise

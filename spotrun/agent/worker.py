@@ -40,11 +40,13 @@ from spotrun.agent.variables import with_sweep_variables
 from spotrun.agent.workspace import Code, Workspace
 from spotrun.errors import CloudError
 from spotrun.ledger import keys
+from spotrun.ledger.errors import STORE_ERRORS
 from spotrun.ledger.files import log_tail
 from spotrun.ledger.records import FIRST_FORMAT_WITH_ARCHIVES, Ended, Phase, Stop
-from spotrun.ledger.s3 import AWS_ERRORS
 from spotrun.ledger.sweep import Ledger
 from spotrun.timings import timings
+
+_GPU_POLL_S = 0.1
 
 
 class Worker:
@@ -74,7 +76,9 @@ class Worker:
         self._check_health = partial(check_health, folder, assignment.gpu_names)
         self._runtime: Runtime = NativeRuntime(folder, is_owned=bool(assignment.owned))
         self._code = Code(folder / CODE_FOLDER)
-        self._free_slots = deque(make_slots(assignment.slots, assignment.devices))
+        self._slots = make_slots(assignment.slots, assignment.devices)
+        self._free_slots = deque(self._slots)
+        self._gpus = own_machine.shared_gpus(assignment, folder)
         self._changed = threading.Event()
         self.has_progressed = False  # a trial has ended for good, or saved
         self._kept = KeptFailures(
@@ -185,6 +189,7 @@ class Worker:
             self._check_health,
             self._queue.judge,
             list(self._secrets.values()),
+            self._assignment.is_local,
         )
         if (replaced := self._assignment.replaces) and not self.shutdown.begun:
             with_retries(partial(self._ledger.release, replaced))
@@ -197,12 +202,15 @@ class Worker:
                 while True:
                     self._monitor.tick()
                     self._fill_slots(pool, around, env, most_active)
+                    self._release_idle_gpus()
                     idle_since = None if self._active else idle_since or time.time()
                     kept_s = self._kept.seconds_left()
                     if not idle_since:
-                        self._rest("working", 1)
+                        self._rest("working", _GPU_POLL_S if self._gpus.is_waiting else 1)
                     elif self.shutdown.begun:
                         return
+                    elif self._gpus.is_waiting:
+                        self._rest("waiting", _GPU_POLL_S)
                     elif time.time() < handed_over_by and self._queue.is_running_on(replaced):
                         self._rest("idle", timings.heartbeat_s / 10)
                     elif (
@@ -238,16 +246,25 @@ class Worker:
             if not self._active:
                 raise Broken(DISK_IS_FULL)
             return
-        while self._free_slots and len(self._active) < most_active and not self.shutdown.begun:
+        for slot in self._gpus.usable(list(self._free_slots)):
+            if len(self._active) >= most_active or self.shutdown.begun:
+                return
             if not (work := self._queue.take(last_chance=not self._active)):
                 return
             name = attempt_name(work.claim.trial, work.claim.attempt)
             scratch = self._folder / ATTEMPTS_FOLDER
             space = Workspace(self._code, scratch, name, self._job.checkpoint_paths)
             attempt = Attempt(around, work, space)
-            future = pool.submit(self._run_attempt, attempt, work, self._free_slots.popleft(), env)
+            self._free_slots.remove(slot)
+            future = pool.submit(self._run_attempt, attempt, work, slot, env)
             self._active[future] = attempt
             future.add_done_callback(lambda _: self._changed.set())
+
+    def _release_idle_gpus(self) -> None:
+        free = list(self._free_slots)
+        busy = {gpu for slot in self._slots if slot not in free for gpu in slot.gpus}
+        wants_more = self._gpus.is_waiting and self._queue.has_pending
+        self._gpus.release_all_but(busy, wants_more=wants_more)
 
     def _run_attempt(self, attempt: Attempt, work: Work, slot: Slot, env: dict[str, str]) -> None:
         if spooled := self._spool and self._spool.get(work.trial.id):
@@ -271,7 +288,7 @@ class Worker:
         """Returns whether the trial has failed for good."""
         try:
             has_failed = self._queue.finish(work.trial, end := attempt.save())
-        except (*AWS_ERRORS, own_machine.Expired) as error:
+        except (*STORE_ERRORS, own_machine.Expired) as error:
             if self._spool and (result := attempt.result()):
                 self._spool.put(result)
             if isinstance(error, own_machine.Expired):

@@ -131,6 +131,11 @@ class Workspace:
         self.metrics.touch()
         self.log.touch()
 
+    def empty(self) -> None:
+        for folder in (self.work, self.output, self.checkpoint):
+            remove_tree(folder)
+            folder.mkdir(exist_ok=True)
+
     def remove(self) -> None:
         for folder in (self._saved, self.work, self._own):
             remove_tree(folder)

@@ -21,6 +21,7 @@ from spotrun.aws.credentials import renewing_session
 from spotrun.aws.errors import clock_error_s
 from spotrun.errors import InputError
 from spotrun.ledger.s3 import S3_CONFIG
+from spotrun.resources import is_on
 from spotrun.spec.config import load_config
 from spotrun.timings import timings
 
@@ -66,6 +67,11 @@ def paginate(client: Any, call: str, key: str, **arguments: Any) -> Iterator[Any
         yield from page[key]
 
 
+def chosen_cloud() -> Cloud | None:
+    """Returns the account to use, or None with `--local`, which uses none."""
+    return None if is_on("SPOTRUN_LOCAL") else Cloud()
+
+
 class Cloud:
     """One signed-in AWS account, with a cached client for each service and region."""
 
@@ -82,11 +88,10 @@ class Cloud:
         # The AWS CLI reads AWS_REGION too, and people expect the two to agree.
         self.configured_region = os.environ.get("AWS_REGION") or self._session.region_name
         self.region: str = self.configured_region or FALLBACK_REGION
-        wants_sandbox = os.environ.get("SPOTRUN_SANDBOX", "").lower() in ("1", "true", "yes", "on")
-        if wants_sandbox and not self.simulated:
+        if is_on("SPOTRUN_SANDBOX") and not self.simulated:
             raise InputError(
                 "SPOTRUN_SANDBOX is set, but this process would talk to real AWS. From Python, "
-                'run `eval "$(spotrun sandbox env)"` first.'
+                'use `spotrun.use_sandbox()`, or run `eval "$(spotrun sandbox env)"` first.'
             )
         if timings.scale != 1 and not self.simulated:
             raise InputError(

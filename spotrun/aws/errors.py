@@ -10,6 +10,7 @@ from botocore import exceptions
 from botocore.exceptions import ClientError
 
 from spotrun.errors import CloudError
+from spotrun.ledger.folder import FolderError
 from spotrun.ledger.s3 import AWS_ERRORS, error_code, stamped_at
 
 _T = TypeVar("_T")
@@ -122,7 +123,7 @@ def explain_early_end(reason: str) -> str:
 def explain(error: Exception) -> str:
     text = str(error).rstrip(".")
     if isinstance(error, exceptions.NoCredentialsError):
-        return "No AWS credentials were found. Run `aws configure`, or try it with --sandbox."
+        return "No AWS credentials were found. Run `aws configure`, or add --sandbox or --local."
     if isinstance(error, exceptions.ProfileNotFound):
         return f"{text}. `aws configure list-profiles` lists the ones there are."
     if isinstance(error, exceptions.MissingDependencyException):
@@ -191,6 +192,8 @@ def as_cloud_errors() -> Iterator[None]:
         yield
     except AWS_ERRORS as error:
         raise CloudError(explain(error)) from error
+    except FolderError as error:
+        raise CloudError(f"{error} SPOTRUN_HOME says where --local keeps sweeps.") from error
 
 
 def _meaning(error: ClientError) -> tuple[RefusalKind, str] | None:

@@ -35,7 +35,7 @@ class Image:
     @property
     def version(self) -> Version:
         """The versions in the image's name: PyTorch's, if it has one, and then Ubuntu's."""
-        return _versions_in(self.name)
+        return versions_in(self.name)
 
     @property
     def sort_key(self) -> tuple[Version, list[str]]:
@@ -76,7 +76,7 @@ def find_images(
             f"{problem} An AMI id holds for one region only, and an Arm image needs "
             "`fleet.gpu: T4G`. Change `fleet.image` or `fleet.regions`."
         )
-    matching = [each for each in images if not pinned or each.version[:1] == _versions_in(pinned)]
+    matching = [each for each in images if not pinned or each.version[:1] == versions_in(pinned)]
     if not matching:
         others = sorted({each.version[0] for each in images})
         choices = ", ".join(f"pytorch-{major}.{minor}" for major, minor in others)
@@ -113,7 +113,7 @@ def _describe(cloud: Cloud, region: str, architecture: str, **request: Any) -> l
     ]
 
 
-def _versions_in(text: str) -> Version:
+def versions_in(text: str) -> Version:
     """Parses each major.minor as numbers, so that 2.10 is neither 2.1 nor older than 2.9."""
     pairs = re.findall(r"(\d+)\.(\d+)[\d.]*", text)
     return tuple((int(major), int(minor)) for major, minor in pairs)

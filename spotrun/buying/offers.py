@@ -5,11 +5,12 @@ from collections.abc import Callable
 from typing import TypeVar
 
 from spotrun.aws import catalog
-from spotrun.aws.cloud import FALLBACK_REGION, Cloud
+from spotrun.aws.cloud import FALLBACK_REGION, chosen_cloud
 from spotrun.cost.gpu_names import find_gpu
 from spotrun.cost.gpus import Gpu, gpu_of, speed_ratio
 from spotrun.cost.offers import Offer
 from spotrun.errors import InputError, suggest
+from spotrun.planning.prices import usual_regions
 
 _T = TypeVar("_T")
 
@@ -32,8 +33,8 @@ def gpu_offers(region: str | None) -> list[Offer]:
         if with_gpus := [each for each in offers if each.type.gpus]:
             by_region[name] = with_gpus
     if region is None:
-        cloud = Cloud()
-        usual = [*cloud.config.fleet.regions, cloud.region, FALLBACK_REGION]
+        cloud = chosen_cloud()
+        usual = [*usual_regions(cloud), cloud.region if cloud else "", FALLBACK_REGION]
         region = next(each for each in usual if each in by_region)
     if region not in by_region:
         raise InputError(f"--region: `{region}` has no listed GPUs. {suggest(region, by_region)}")

@@ -28,6 +28,7 @@ from spotrun.cli.options import (
     with_keep_failed,
 )
 from spotrun.errors import SpotrunError
+from spotrun.resources import is_on
 from spotrun.startup import apply_time_scale, collect_garbage_less
 
 app = typer.Typer(
@@ -55,10 +56,12 @@ def _options(
         ),
     ] = False,
     in_sandbox: Annotated[bool, typer.Option("--sandbox", hidden=True)] = False,
+    local: Annotated[bool, typer.Option("--local", hidden=True)] = False,
     profile: Annotated[str | None, typer.Option(hidden=True)] = None,
 ) -> None:
     # These options are also accepted before the command's name, where people often type them.
-    export_options(sandbox="1" if in_sandbox else None, profile=profile)
+    export_options(sandbox="1" if in_sandbox else None, local="1" if local else None)
+    export_options(profile=profile)
 
 
 @app.command()
@@ -248,7 +251,8 @@ def ssh(
 @with_account_options
 def cancel(sweep: SweepName = None, as_json: Json = False) -> None:
     """Stop a sweep and end its instances."""
-    output.say("Waiting for any running trials to save and their instances to end.", stderr=True)
+    instances = "" if is_on("SPOTRUN_LOCAL") else " and their instances to end"
+    output.say(f"Waiting for any running trials to save{instances}.", stderr=True)
     _show_status(spotrun.cancel(sweep), as_json)
 
 

@@ -22,6 +22,7 @@ _DETACHED_HOSTS = (
     "The agents work through the queue for as long as their credentials last, and then leave. "
     "`spotrun resume` renews them."
 )
+_DETACHED_LOCAL = "The sweep goes on in the background, also after you log out."
 
 
 def watch(run: Callable[..., Sweep], verb: str, *, ask: bool, detach: bool, as_json: bool) -> int:
@@ -88,16 +89,18 @@ class LiveView:
             self._states |= {each.id: each.state for each in sweep.hosts if each.ended_at}
             self._states |= {trial.id: trial.state for trial in sweep.trials}
             if sweep.state == "running":
-                self.say(
-                    f"{self._verb} {sweep.id}. Its instances end themselves even if this stops."
-                )
+                safe = "Its instances end themselves even if this stops."
+                self.say(f"{self._verb} {sweep.id}. {'Ctrl-C pauses it.' if sweep.local else safe}")
         for instance in sweep.instances:
             state = tables.instance_state(instance)
             was_reclaimed = instance.reclaimed and instance.ended_at
             if self._changed(instance.id, state) and (was_reclaimed or not self._redraws):
                 self.say(f"{instance.id} ({instance.instance_type}, {instance.zone}): {state}")
         for host in sweep.hosts:
-            if self._changed(host.id, host.state) and not self._redraws:
+            if host.state == "waiting":
+                if self._changed("shared GPUs", "explained"):
+                    self.say("Another sweep is using the GPUs, so the two take turns.")
+            elif self._changed(host.id, host.state) and not self._redraws:
                 job = f" (job {host.job})" if host.job else ""
                 self.say(f"{host.host}{job}: {host.state}")
         origin = wording.origin(sweep)
@@ -129,7 +132,9 @@ class LiveView:
             output.show("", tables.status_view(sweep, live_only=True), on=self._console)
             return
         if sweep.state == "running":
-            if any(each.is_scheduler and not each.ended_at for each in sweep.instances):
+            if sweep.local:
+                how = _DETACHED_LOCAL
+            elif any(each.is_scheduler and not each.ended_at for each in sweep.instances):
                 how = _DETACHED_REMOTE
             elif sweep.hosts or not sweep.instances:
                 how = _DETACHED_HOSTS

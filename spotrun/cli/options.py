@@ -38,9 +38,9 @@ KeepFailed = Annotated[
     ),
 ]
 # Commands that need no account accept the flag too, so that a script can add it to every command.
-IgnoredSandbox = Annotated[bool, typer.Option("--sandbox", hidden=True)]
+IgnoredSandbox = Annotated[bool, typer.Option("--sandbox", "--local", hidden=True)]
 Yes = Annotated[bool, typer.Option("--yes", "-y", help="Go ahead without asking.")]
-Detach = Annotated[bool, typer.Option("--detach", help="Return once the instances have the code.")]
+Detach = Annotated[bool, typer.Option("--detach", help="Return once the machines have the code.")]
 Remote = Annotated[
     bool | None,
     typer.Option(
@@ -53,6 +53,7 @@ Remote = Annotated[
 
 
 def choose_account(
+    context: typer.Context,
     profile: Annotated[
         str | None, typer.Option(metavar="NAME", help="The AWS profile to use.")
     ] = None,
@@ -63,10 +64,30 @@ def choose_account(
         bool,
         typer.Option("--sandbox", envvar="SPOTRUN_SANDBOX", help="Use a free stand-in for AWS."),
     ] = False,
+    local: Annotated[
+        bool,
+        typer.Option("--local", envvar="SPOTRUN_LOCAL", help="Use this machine, and no AWS."),
+    ] = False,
 ) -> None:
+    if in_sandbox and local:
+        in_sandbox, local = _is_typed(context, "in_sandbox"), _is_typed(context, "local")
+        if in_sandbox == local:
+            both = "--sandbox and --local" if local else "SPOTRUN_SANDBOX and SPOTRUN_LOCAL"
+            raise InputError(f"{both} choose different places to run. Keep one of them.")
+    if local:
+        os.environ["SPOTRUN_LOCAL"] = "1"
+    else:
+        os.environ.pop("SPOTRUN_LOCAL", None)
     export_options(profile=profile, bucket=bucket)
     if in_sandbox:
         sandbox.enter()
+
+
+def _is_typed(context: typer.Context, option: str) -> bool:
+    """Whether a flag is on the command line, where it overrules the other's variable."""
+    places = [each for each in (context, context.parent) if each and each.params.get(option)]
+    sources = [each.get_parameter_source(option) for each in places]
+    return any(source and source.name == "COMMANDLINE" for source in sources)
 
 
 def export_options(**options: str | None) -> None:
@@ -82,6 +103,7 @@ def add_options(command: Command, options: Collection[inspect.Parameter]) -> Com
     """Add options to the signature that Typer reads, in place of any `**kwargs`."""
     signature = inspect.signature(command)
     own = [each for each in signature.parameters.values() if each.kind is not each.VAR_KEYWORD]
+    options = [each.replace(kind=each.KEYWORD_ONLY) for each in options]
     command.__signature__ = signature.replace(parameters=[*own, *options])  # type: ignore[attr-defined]
     command.__annotations__ = {each.name: each.annotation for each in [*own, *options]}
     return command

@@ -44,11 +44,7 @@ def sweeps_in(buckets: Iterable[Store]) -> dict[str, Store]:
 
 
 def find_sweep(ids: list[str], wanted: str | None) -> str:
-    if not ids:
-        raise InputError(
-            "This account has no sweeps. Start one with `spotrun submit sweep.yaml`, or say where "
-            "to look with --profile or --bucket."
-        )
+    """`ids` has at least one sweep, and the newest first."""
     if wanted is None:
         return ids[0]
     if wanted in ids:

@@ -92,8 +92,11 @@ class Lease(Fence):
         self._stop_at_start = ledger.history.stop
 
     @contextmanager
-    def held(self) -> Iterator[None]:
-        """Holds the lease during the block. Raises InputError if a live scheduler has it."""
+    def held(self, *, gives_way: bool = False) -> Iterator[None]:
+        """Holds the lease during the block. Raises InputError if a live scheduler has it.
+
+        With `gives_way` it answers no knock, so any other scheduler can take over.
+        """
         if (
             self.is_someone_elses()
             or self._ledger.change_control(self._take).scheduler != self._name
@@ -103,7 +106,8 @@ class Lease(Fence):
                 f"watch with `spotrun status {self._sweep}`."
             )
         released = threading.Event()
-        threading.Thread(target=self._answer_knocks, args=[released], daemon=True).start()
+        if not gives_way:
+            threading.Thread(target=self._answer_knocks, args=[released], daemon=True).start()
         try:
             yield
         finally:

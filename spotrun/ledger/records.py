@@ -18,7 +18,9 @@ Metrics = dict[str, Any]
 EndReason = Literal[
     "succeeded", "stopped", "failed", "timeout", "stalled", "interrupted", "lost", "unresumable"
 ]
-Phase = Literal["setup", "working", "idle", "kept", "reclaimed", "done", "crashed", "scheduling"]
+Phase = Literal[
+    "setup", "working", "idle", "waiting", "kept", "reclaimed", "done", "crashed", "scheduling"
+]
 
 GOOD_ENDS = ("succeeded", "stopped")  # a trial's state then has the same name
 OWN_FAILURES = ("failed", "timeout", "stalled")  # the ends that use a trial's retries
@@ -89,6 +91,9 @@ class Manifest:
     deadline_at: float | None = None
     code_bytes: int = 0  # as stored
     data_bytes: int = 0
+    is_local: bool = False  # it runs with --local
+    # A local sweep's data is used where it is. These are its paths, by their names in the data.
+    data_links: dict[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from spotrun.ledger import keys
+from spotrun.ledger.folder import FolderStore
 from spotrun.ledger.parsing import Damaged, load
 from spotrun.ledger.records import Control, Job, Manifest, TrialDefinition
 from spotrun.ledger.store import Entry, Store
@@ -37,6 +38,7 @@ def recover_manifest(store: Store, sweep: str, damaged: Entry) -> Manifest:
         git_commit=results.git_commit,
         git_dirty=results.git_dirty,
         spotrun_version="",
+        is_local=isinstance(store, FolderStore),
     )
 
 

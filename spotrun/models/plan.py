@@ -69,6 +69,10 @@ class Plan(JsonMixin):
         code_files, code_bytes: The number and size of the files to upload.
         reasons: Why the first pool was chosen.
         notes: What to know before submitting.
+        image: What the trials run in: the spec's `container`, or else the instances' AMI.
+        python: The version of its Python, or of this machine's with `--local`, if it is known.
+        local: Whether the sweep would run with `--local`. Its cost is then 0, and it has no pools.
+        slots: How many trials would run at a time, with `--local`.
     """
 
     name: str
@@ -90,3 +94,7 @@ class Plan(JsonMixin):
     code_bytes: int
     reasons: list[str]
     notes: list[str]
+    image: str | None = None
+    python: str | None = None
+    local: bool = False
+    slots: int | None = None

@@ -138,7 +138,8 @@ class Host:
         host: The machine's name in the spec, or the name of the cluster's login node.
         job: The Slurm job's id, on a cluster.
         gpu, gpus: The GPU model, if there is one, and how many.
-        state: `setup`, `working`, `idle`, `ending` or `ended`.
+        state: `setup`, `working`, `idle`, `waiting` (for another sweep's trial to leave a GPU),
+            `ending` or `ended`.
         cost_usd: The cost of owning the machine for that time, or None if its price is not known.
     """
 
@@ -200,6 +201,7 @@ class Sweep:
         repeat: The parameters that tell replicates apart.
         warnings: Problems to know of, such as a damaged record or files that were not kept.
         summary: Whether a trial is ranked by the `last` or the `best` value of the metric.
+        local: Whether it ran with `--local`. Its `location` is then a folder, and it costs 0.
     """
 
     id: str
@@ -230,6 +232,7 @@ class Sweep:
     hosts: list[Host]
     warnings: list[str] = field(default_factory=list)
     summary: str = "last"
+    local: bool = False
 
     @property
     def succeeded(self) -> bool:
@@ -267,8 +270,8 @@ class Leftover(JsonMixin):
     """A resource that `gc` found left behind.
 
     Attributes:
-        kind: `instance`, `volume`, `security group`, or `region` for one that could not be
-            searched.
+        kind: `instance`, `volume`, `security group`, `file` (with `--local`), or `region` for one
+            that could not be searched.
         sweep: The id of its sweep, if that is known.
         reason: Why it counts as left behind.
         removed: Whether `gc` removed it.

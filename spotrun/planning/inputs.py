@@ -12,7 +12,7 @@ from spotrun import command
 from spotrun.agent.redaction import SHORTEST_TELLING
 from spotrun.aws.cloud import Cloud
 from spotrun.cost.bill import storage_usd
-from spotrun.errors import CloudError
+from spotrun.errors import CloudError, InputError
 from spotrun.ledger import keys
 from spotrun.ledger.records import Piece
 from spotrun.ledger.s3 import S3Store, error_code
@@ -89,6 +89,17 @@ def without_data(selection: Selection, source: SpecFile, data: list[LocalData]) 
     return replace(selection, sizes=sizes)
 
 
+def data_links(data: Data) -> dict[str, str]:
+    """Return the path of each data set, by the name that a link to it gets with `--local`."""
+    links = {}
+    for each in data:
+        if isinstance(each, LocalData) and each.file:
+            links[f"{each.name}/{each.file}"] = str(each.root / each.file)
+        elif isinstance(each, LocalData):
+            links[each.name] = str(each.root)
+    return links
+
+
 def stored_data(cloud: Cloud, source: SpecFile) -> Iterator[StoredData]:
     """List the objects of each data set that is in S3, and check that they can be read."""
     for name, dataset in source.spec.data.items():
@@ -119,7 +130,10 @@ def stored_data(cloud: Cloud, source: SpecFile) -> Iterator[StoredData]:
 
 
 def check_data_is_kept(ledger: Ledger) -> None:
-    if ledger.settings.job.data:
+    for path in ledger.manifest.data_links.values():
+        if not os.path.exists(path):
+            raise InputError(f"The sweep's data is gone from {path}. Put it back there.")
+    if ledger.settings.job.data and not ledger.manifest.is_local:
         stored = {entry.key for entry in ledger.bucket.entries(keys.DATA)}
         if any(piece.key not in stored for piece in ledger.read_pieces()):
             raise CloudError(

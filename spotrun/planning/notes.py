@@ -20,12 +20,11 @@ from spotrun.spec.lint import lint_warnings
 from spotrun.spec.model import Fleet
 
 
-def plan_notes(cloud: Cloud, prepared: PreparedSweep) -> Iterator[str]:
+def plan_notes(cloud: Cloud | None, prepared: PreparedSweep) -> Iterator[str]:
     spec, selection = prepared.source.spec, prepared.selection
-    yield from _where_it_runs(cloud, prepared)
-    if not spec.fleet.regions and not cloud.configured_region and not prepared.rentals:
-        yield f"No region is set, so {cloud.region} is used. `fleet.regions` chooses others."
-    yield from _driver_warnings(spec.fleet)
+    if cloud:
+        yield from _where_it_runs(cloud, prepared)
+        yield from _driver_warnings(spec.fleet)
     if selection.left_out:
         yield (
             f"Left out, as virtual environments or .env files: {_first_few(selection.left_out)}. "
@@ -58,9 +57,9 @@ def plan_notes(cloud: Cloud, prepared: PreparedSweep) -> Iterator[str]:
         program = next((word for word in spec.trial_command if word != "/usr/bin/env"), "")
         if " " in program and "=" not in program:
             yield f"`{program}` is run as one program's name. Give each word an item of the list."
-    yield from inputs.notes(prepared.source, prepared.data)
+    yield from inputs.notes(prepared.source, prepared.data if cloud else [])
     yield from search_notes(spec, prepared.trials)
-    if seconds := spec.trial.keep_failed:
+    if cloud and (seconds := spec.trial.keep_failed):
         kept = f"An instance stays for {wording.duration(seconds)} after a failure, and is billed."
         yield f"{kept} `spotrun ssh` logs in."
     yield from lint_warnings(spec, prepared.source.document)
@@ -82,6 +81,8 @@ def _where_it_runs(cloud: Cloud, prepared: PreparedSweep) -> Iterator[str]:
         )
     elif spec.is_open_ended:
         yield "New trials are chosen only while a scheduler runs: this command, or --remote."
+    if not spec.fleet.regions and not cloud.configured_region and not prepared.rentals:
+        yield f"No region is set, so {cloud.region} is used. `fleet.regions` chooses others."
 
 
 def _driver_warnings(fleet: Fleet) -> Iterator[str]:

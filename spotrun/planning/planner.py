@@ -7,12 +7,15 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 from spotrun import command
-from spotrun.aws.cloud import Cloud
+from spotrun.aws.cloud import Cloud, chosen_cloud
 from spotrun.aws.errors import as_cloud_errors
 from spotrun.backends.ec2.offers import DEFAULT_DISK_GB, listed_offers, priced_pools
+from spotrun.backends.ssh.supervisor import CheckedTarget
 from spotrun.cost.offers import Offer, reclaim_band
 from spotrun.models.plan import Plan, PlannedPool, PlannedTrial
+from spotrun.planning.images import look_up_image, with_image
 from spotrun.planning.line_endings import check_line_endings
+from spotrun.planning.local import check_for_local, on_this_machine
 from spotrun.planning.notes import plan_notes
 from spotrun.planning.prepared import PreparedSweep
 from spotrun.planning.prices import TABLE_PRICES, best_known_offers
@@ -24,6 +27,7 @@ from spotrun.policy.ranking import Ranking
 from spotrun.policy.slack import Slack
 from spotrun.policy.snapshot import Rent, Snapshot
 from spotrun.report import wording
+from spotrun.spec.load import SpecFile
 from spotrun.timings import timings
 
 LIVE_PRICES = "current spot prices"
@@ -51,15 +55,38 @@ def plan(
         CloudError: The AWS settings cannot be used, for example because the profile is unknown.
     """
     prepared = PreparedSweep.load(spec, overrides)
-    cloud = Cloud()
+    if not (cloud := chosen_cloud()):
+        return local_plan(prepared, [])[0]
+    require_login_node(prepared.source)
+    fleet = prepared.source.spec.fleet
     listed = listed_offers(prepared.source, cloud.region)
     offers, notes = best_known_offers(cloud, listed, offline) if listed else ([], [])
-    disk_gb = prepared.source.spec.fleet.disk or (DEFAULT_DISK_GB + prepared.limits.data_gb)
-    return make_plan(cloud, prepared, offers, math.ceil(disk_gb), notes)
+    image = None
+    if listed and not notes and not offline and cloud.has_credentials:
+        image, notes = look_up_image(cloud, fleet.image, listed)
+    disk_gb = fleet.disk or (DEFAULT_DISK_GB + prepared.limits.data_gb)
+    planned = make_plan(cloud, prepared, offers, math.ceil(disk_gb), notes)
+    return with_image(planned, fleet.image, image) if listed else planned
+
+
+def local_plan(prepared: PreparedSweep, notes: list[str]) -> tuple[Plan, CheckedTarget]:
+    checked, warnings = check_for_local(prepared)
+    planned = make_plan(None, prepared, [], 0, [*notes, *warnings])
+    return on_this_machine(planned, prepared, checked), checked
+
+
+def require_login_node(source: SpecFile) -> None:
+    if source.spec.fleet.slurm and not source.spec.fleet.slurm.login:
+        message = "needs `login`, the cluster's login node. On that node itself, use --local."
+        raise source.document.error(("fleet", "slurm"), message)
 
 
 def make_plan(
-    cloud: Cloud, prepared: PreparedSweep, offers: list[Offer], disk_gb: int, notes: list[str]
+    cloud: Cloud | None,
+    prepared: PreparedSweep,
+    offers: list[Offer],
+    disk_gb: int,
+    notes: list[str],
 ) -> Plan:
     spec = prepared.source.spec
     notes = [*notes, *check_line_endings(prepared.source, prepared.selection)]
@@ -73,7 +100,7 @@ def make_plan(
         pools=[],
         market=spec.fleet.market,
         prices=TABLE_PRICES,
-        simulated=cloud.simulated,
+        simulated=bool(cloud and cloud.simulated),
         instances=0,
         estimated_cost_usd=None,
         estimated_seconds=None,
@@ -86,7 +113,7 @@ def make_plan(
         reasons=[],
         notes=notes,
     )
-    if spec.fleet.max_instances:
+    if cloud and spec.fleet.max_instances:
         deadline_s = None if prepared.runs_to_budget else plan.deadline_seconds
         plan = Planner(prepared, offers, disk_gb, deadline_s).complete(plan)
     return replace(plan, notes=[*plan.notes, *plan_notes(cloud, prepared)])

@@ -3,13 +3,14 @@
 from collections.abc import Callable, Iterable
 
 from spotrun.aws import catalog
-from spotrun.aws.cloud import Cloud
+from spotrun.aws.cloud import FALLBACK_REGION, Cloud, chosen_cloud
 from spotrun.aws.errors import as_cloud_errors, explain
 from spotrun.aws.market import live_offers
 from spotrun.cost.offers import Offer, reclaim_band
 from spotrun.errors import InputError, suggest
 from spotrun.ledger.s3 import AWS_ERRORS
 from spotrun.models.simulation import Price
+from spotrun.spec.config import load_config
 from spotrun.spec.load import assignments
 
 TABLE_PRICES = f"regional averages of {catalog.AS_OF}"
@@ -41,10 +42,10 @@ def prices(
         InputError: A region or a GPU is unknown.
         CloudError: The AWS settings cannot be used, for example because the profile is unknown.
     """
-    cloud = Cloud()
+    cloud = chosen_cloud()
     by_region = catalog.offers_by_region()
     models = sorted({kind.gpu for kind in catalog.instance_types().values() if kind.gpus})
-    regions = _names(regions) or cloud.config.fleet.regions or [cloud.region]
+    regions = _names(regions) or usual_regions(cloud)
     if "all" in regions:
         regions = list(by_region)
     gpus = [each.upper() for each in _names(gpus)] or models
@@ -58,11 +59,15 @@ def prices(
     return [_price(each) for each in offers]
 
 
+def usual_regions(cloud: Cloud | None) -> list[str]:
+    return load_config().fleet.regions or [cloud.region if cloud else FALLBACK_REGION]
+
+
 def best_known_offers(
-    cloud: Cloud, listed: list[Offer], offline: bool
+    cloud: Cloud | None, listed: list[Offer], offline: bool
 ) -> tuple[list[Offer], list[str]]:
     """Return the offers at live prices where those can be read, and a note if some cannot."""
-    if offline or not cloud.has_credentials:
+    if offline or not cloud or not cloud.has_credentials:
         return listed, []
     offers, failures = [], {}
     for region in dict.fromkeys(each.region for each in listed):

@@ -84,7 +84,7 @@ def summarise(ledger: Ledger, now: float) -> Sweep:
         cost_usd=sum(share.total for share in shares),
         on_demand_cost_usd=sum(share.on_demand for share in shares),
         unattributed_cost_usd=division.unattributed.total,
-        bill=_bill(history, division, now),
+        bill=_free_bill(division) if manifest.is_local else _bill(history, division, now),
         estimated_remaining_usd=rest[0] if rest else None,
         estimated_remaining_seconds=rest[1] if rest else None,
         owned_cost_usd=_known_sum(each.cost_usd for each in hosts),
@@ -95,6 +95,7 @@ def summarise(ledger: Ledger, now: float) -> Sweep:
         instances=list(instances.values()),
         hosts=hosts,
         summary=job.metric_summary,
+        local=manifest.is_local,
     )
     warnings = metric_warnings(sweep, history, job) + checkpoint_warnings(history, job, now)
     return replace(sweep, warnings=warnings + _warnings(ledger))
@@ -160,6 +161,19 @@ def _bill(history: History, division: Division, now: float) -> Bill:
     )
 
 
+def _free_bill(division: Division) -> Bill:
+    return Bill(
+        compute_usd=0.0,
+        disk_usd=0.0,
+        address_usd=0.0,
+        requests_usd=0.0,
+        storage_usd=0.0,
+        transfer_usd=0.0,
+        stored_bytes=division.stored_bytes,
+        storage_usd_month=0.0,
+    )
+
+
 def _state(ledger: Ledger, trials: list[Trial], now: float) -> tuple[str, str | None]:
     history, rentals = ledger.history, ledger.history.rentals()
     if any(not each.ended for each in rentals) or any(s.is_live(now) for s in history.host_runs()):
@@ -184,8 +198,10 @@ def _state(ledger: Ledger, trials: list[Trial], now: float) -> tuple[str, str | 
     if any(_ran_out_of_money(r, ledger.settings.job.grace_s, history.revised_at) for r in rentals):
         spent = "Its instances have used their share of the budget."
         return "paused", f"{spent} `resume --budget` raises it."
-    if (ledger.settings.spec.get("fleet") or {}).get("slurm"):
+    if (ledger.settings.spec.get("fleet") or {}).get("slurm") is not None:
         return "paused", "No job of it is running. Any that wait in Slurm's queue will carry it on."
+    if ledger.manifest.is_local:
+        return "paused", "Its processes have ended, as after a restart of the machine."
     if history.host_runs():
         return "paused", "Its machines have stopped, and no `submit` is there to start them."
     return "paused", "Its instances have ended, and no `submit` is there to rent more."

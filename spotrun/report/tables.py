@@ -30,6 +30,15 @@ def plan_view(plan: Plan) -> RenderableType:
     title = f"{plan.name}: {counted(plan.trial_count, 'trial')} on"
     code = f"{counted(plan.code_files, 'file')}, {wording.size(plan.code_bytes)}"
     facts = {"command": plan.command, "code": code}
+    if plan.image:
+        facts["image"] = plan.image
+    if plan.python:
+        facts["Python"] = plan.python
+    if plan.local:
+        time = f"about {duration(plan.estimated_seconds)}" if plan.estimated_seconds else None
+        facts["estimate"] = f"free, and {time}" if time else "free"
+        title = f"{plan.name}: {counted(plan.trial_count, 'trial')}, {plan.reasons[0]}"
+        return Group(text(title, "bold"), _fact_list(facts))
     if not plan.pools:
         facts["estimate"] = "S3 alone; nothing is rented"
         return Group(text(f"{title} your own machines", "bold"), _fact_list(facts))
@@ -79,13 +88,16 @@ def status_view(sweep: Sweep, *, live_only: bool = False) -> RenderableType:
         )
     rows = [_instance_row(i) for i in sweep.instances if not (live_only and i.ended_at)]
     rows += [
-        [h.host, h.gpu or "your own", h.job or "", h.state, "", ""]
+        [h.host, h.gpu or ("-" if sweep.local else "your own"), h.job or "", h.state, "", ""]
         for h in sweep.hosts
         if not (live_only and h.ended_at)
     ]
     if sweep.hosts:
         facts["own machines"] = wording.owned(sweep)
-    shown = table(["instance", "type", "zone", "state", ">$/hour", ">cost"], rows)
+    headings = ["instance", "type", "zone", "state", ">$/hour", ">cost"]
+    if sweep.local:
+        headings = ["machine", "GPU", "job" if any(h.job for h in sweep.hosts) else "", "state"]
+    shown = table(headings, [row[: len(headings)] for row in rows])
     return Group(
         headline(sweep, with_warnings=not live_only),
         _fact_list(facts | _resume_facts(sweep)),
@@ -142,7 +154,8 @@ def _errors(sweep: Sweep) -> list[Text]:
 
 def bill_view(sweep: Sweep, **details: str) -> RenderableType:
     facts = {"cost": wording.spend(sweep)}
-    if ran := [trial for trial in sweep.trials if trial.attempts]:
+    ran = [trial for trial in sweep.trials if trial.attempts]
+    if ran and not sweep.local:
         facts["per trial"] = f"{money(sweep.cost_usd / len(ran))} on average"
     if sweep.unattributed_cost_usd:
         facts["unattributed"] = f"{money(sweep.unattributed_cost_usd)}, as no trial ran"
@@ -153,7 +166,8 @@ def bill_view(sweep: Sweep, **details: str) -> RenderableType:
     if sweep.early_stopping_saved_usd is not None:
         cost = money(sweep.early_stopping_saved_usd)
         time = duration(sweep.early_stopping_saved_seconds or 0)
-        facts["early stopping"] = f"saved about {cost} and {time} of trial time"
+        saved = time if sweep.local else f"{cost} and {time}"
+        facts["early stopping"] = f"saved about {saved} of trial time"
     if reclaimed := [each for each in sweep.instances if each.reclaimed]:
         facts["reclaimed"] = counted(len(reclaimed), "instance")
         if free := sum(each.free for each in reclaimed):

@@ -134,6 +134,8 @@ def how_to_resume(sweep: Sweep) -> str:
 
 def account_flags(sweep: Sweep) -> str:
     """Return the flags that another command needs to find the sweep."""
+    if sweep.local:
+        return " --local"
     flags = " --sandbox" if sweep.simulated else ""
     if profile := os.environ.get("SPOTRUN_PROFILE"):
         flags += f" --profile {shlex.quote(profile)}"
@@ -148,6 +150,8 @@ def finding(check: Check) -> str:
 
 
 def spend(sweep: Sweep) -> str:
+    if sweep.local:
+        return "$0.00, as nothing is rented"
     bound = "at most " if any(each.cost_is_upper_bound for each in sweep.instances) else ""
     label = "simulated" if sweep.simulated else "estimated"
     budget = f"a {money(sweep.budget_usd)}" if sweep.budget_usd else "an unknown"
@@ -155,6 +159,8 @@ def spend(sweep: Sweep) -> str:
 
 
 def owned(sweep: Sweep) -> str:
+    if sweep.owned_cost_usd is None and sweep.local and not any(h.gpus for h in sweep.hosts):
+        return "the wear and power of CPUs are not priced"
     if sweep.owned_cost_usd is None:
         return "not known; `machine` in the spec gives their price"
     return f"about {money(sweep.owned_cost_usd)} of wear and power, which is no part of the bill"

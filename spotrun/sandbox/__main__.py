@@ -1,11 +1,19 @@
-"""The sandbox's background process. It runs in its own folder, and holds that folder's lock."""
+"""The sandbox's background process. It runs in its own folder, and holds that folder's lock.
+
+A private sandbox gets one argument: the id of the process that started it, and owns it.
+"""
 
 import fcntl
 import functools
 import os
+import signal
+import sys
+import threading
+import time
 from pathlib import Path
 
-from spotrun.sandbox.control import LOCK_FILE
+from spotrun.agent.workspace import remove_tree
+from spotrun.sandbox.control import ADDRESS_FILE, LOCK_FILE
 from spotrun.startup import apply_time_scale, collect_garbage_less
 
 
@@ -33,8 +41,20 @@ def main() -> None:
 
     from spotrun.sandbox.server import Server
 
+    owner = int(sys.argv[1]) if sys.argv[1:] else None
+    if owner:
+        threading.Thread(target=_stop_after, args=[owner, folder], daemon=True).start()
     Server(folder).serve()
+    if owner and os.getppid() != owner:
+        remove_tree(folder.parent)
     os._exit(0)  # moto's teardown is slow, and everything is on disk
+
+
+def _stop_after(owner: int, folder: Path) -> None:
+    # The server writes its address once it is ready to handle the signal.
+    while os.getppid() == owner or not (folder / ADDRESS_FILE).exists():
+        time.sleep(0.5)
+    os.kill(os.getpid(), signal.SIGTERM)
 
 
 if __name__ == "__main__":

@@ -16,11 +16,13 @@ from spotrun.errors import CloudError, InputError, suggest
 
 ADDRESS_FILE = "address.json"
 LOCK_FILE = "lock"
+LOG_FILE = "server.log"
 CONTROL_PATH = "/_sandbox/"
 
 _CONFIG_FILE = "config.yaml"
 _START_S = 120
 _STOP_S = 60
+_LONGEST_NOTICE_S = 3600
 _CONFLICTING = (
     "AWS_CREDENTIAL_EXPIRATION",
     "AWS_DEFAULT_PROFILE",
@@ -38,24 +40,28 @@ def folder() -> Path:
     return resources.home() / "sandbox"
 
 
-def start(*, stay: bool) -> dict[str, str]:
-    """Starts the sandbox if needed, and returns the variables that point AWS clients at it.
-
-    With `stay`, the sandbox keeps running when it is idle.
-    """
+def check_can_run() -> None:
     if os.name != "posix":
         raise InputError("The sandbox needs Linux or macOS. On Windows, run it under WSL.")
     if not all(importlib.util.find_spec(name) for name in ("moto", "flask", "flask_cors")):
         raise InputError(
             'The sandbox is not installed. In spotrun\'s folder, run: pip install ".[sandbox]"'
         )
-    process: subprocess.Popen[bytes] | None = None
+
+
+def start(*, stay: bool, process: subprocess.Popen[bytes] | None = None) -> dict[str, str]:
+    """Starts the sandbox if needed, and returns the variables that point AWS clients at it.
+
+    With `stay`, the sandbox keeps running when it is idle. `process` is one to wait for, which
+    the caller has spawned.
+    """
+    check_can_run()
     give_up_at = time.monotonic() + _START_S
     while not _send("stay" if stay else "ping"):
         if time.monotonic() > give_up_at or (process and process.poll()):
             raise _failure("start")
         if (not process or process.poll() == 0) and not _is_running():
-            process = _spawn()
+            process = spawn()
         time.sleep(0.05)
     (folder() / _CONFIG_FILE).touch()
     return _environment(*_address())
@@ -75,8 +81,10 @@ def stop() -> bool:
 
 def reclaim(instance: str | None, notice_s: float) -> list[str]:
     """Reclaims one spot instance, or all of them with None, and returns their ids."""
-    if not notice_s >= 0:
-        raise InputError("--notice must be a number of seconds, such as 120.")
+    if not isinstance(notice_s, int | float) or not 0 <= notice_s <= _LONGEST_NOTICE_S:
+        raise InputError(
+            f"The notice must be a number of seconds from 0 to {_LONGEST_NOTICE_S}, such as 120."
+        )
     running = [each["id"] for each in meter() if each["spot"] and not each["ended_at"]]
     if instance is not None and instance not in running:
         hint = suggest(instance, running) if running else "None is running."
@@ -124,7 +132,7 @@ def conflicting_variables() -> list[str]:
 
 
 def _failure(action: str) -> CloudError:
-    return CloudError(f"The sandbox did not {action}. See {folder() / 'server.log'}.")
+    return CloudError(f"The sandbox did not {action}. See {folder() / LOG_FILE}.")
 
 
 def _environment(port: int, key: str) -> dict[str, str]:
@@ -181,10 +189,12 @@ def _is_running() -> bool:
     return False
 
 
-def _spawn() -> subprocess.Popen[bytes]:
+def spawn(*, is_private: bool = False) -> subprocess.Popen[bytes]:
+    """If this process dies, a private sandbox stops and deletes its whole SPOTRUN_HOME."""
+    owner = [str(os.getpid())] if is_private else []
     try:
         folder().mkdir(mode=0o700, parents=True, exist_ok=True)
-        log = (folder() / "server.log").open("ab")
+        log = (folder() / LOG_FILE).open("ab")
     except OSError as error:
         raise InputError(
             f"Cannot write to {folder()}: {error.strerror}. Set SPOTRUN_HOME to another folder."
@@ -193,7 +203,7 @@ def _spawn() -> subprocess.Popen[bytes]:
     fake = {"AWS_ACCESS_KEY_ID": "sandbox", "AWS_SECRET_ACCESS_KEY": "sandbox"}
     with log:
         return subprocess.Popen(
-            [sys.executable, "-P", "-m", "spotrun.sandbox"],
+            [sys.executable, "-P", "-m", "spotrun.sandbox", *owner],
             cwd=folder(),
             env=inherited | fake | {"AWS_EC2_METADATA_DISABLED": "true"},
             stdin=subprocess.DEVNULL,

@@ -9,13 +9,16 @@ from contextlib import nullcontext
 
 from spotrun.aws.errors import explain
 from spotrun.errors import CloudError
-from spotrun.ledger.s3 import AWS_ERRORS
+from spotrun.ledger.errors import STORE_ERRORS
 from spotrun.scheduler.backend import Backend, Demand
 from spotrun.scheduler.context import SchedulerContext
 from spotrun.scheduler.trial_feed import TrialFeed
 from spotrun.timings import timings
 
 _FASTEST_POLL_S = 0.5
+_SLOWEST_FREE_POLL_S = 2
+_PAUSING = "Saving checkpoints and ending the instances. Ctrl-C again skips the saving."
+_PAUSING_HERE = "Stopping the trials and saving their checkpoints."
 
 
 class Scheduler:
@@ -67,7 +70,7 @@ class Scheduler:
                     self._context.fence.confirm()  # the process may have been frozen in the step
                     return
                 failing_since = None
-            except (*AWS_ERRORS, CloudError) as error:
+            except (*STORE_ERRORS, CloudError) as error:
                 is_first = failing_since is None
                 failing_since = failing_since or time.monotonic()
                 self._report_or_give_up(error, time.monotonic() - failing_since, is_first)
@@ -78,9 +81,7 @@ class Scheduler:
         """Returns whether the scheduler's work is over."""
         context, history = self._context, self._history
         if context.is_interrupted and self._trial_feed and not history.stop:
-            context.say_once(
-                "Saving checkpoints and ending the instances. Ctrl-C again skips the saving."
-            )
+            context.say_once(_PAUSING_HERE if context.ledger.manifest.is_local else _PAUSING)
             context.pause("Interrupted.")
         knows_every_agent = all(backend.knows_its_agents for backend in self._backends)
         context.observer.look(self._backends, knows_every_agent=knows_every_agent)
@@ -128,6 +129,8 @@ class Scheduler:
     def _poll_s(self) -> float:
         """Polls cost money, so they slow down as the fleet settles."""
         pause_s = min((time.monotonic() - self._context.changed_at) / 60, timings.heartbeat_s / 2)
+        if self._context.ledger.manifest.is_local:
+            pause_s = min(pause_s, _SLOWEST_FREE_POLL_S)
         if self._trial_feed:
             pause_s = min(pause_s, self._trial_feed.longest_poll_s)
         return max(pause_s, _FASTEST_POLL_S)

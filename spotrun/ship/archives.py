@@ -42,8 +42,11 @@ def list_code(archive: Path) -> Selection:
         return Selection(archive, {entry.name: entry.size for entry in tar}, [], None, False)
 
 
-def pack_agent(archive: Path) -> None:
-    """Packs a folder `agent` that any Python from 3.10 can run, with nothing installed."""
+def pack_agent(archive: Path, *, link_libraries: bool = False) -> None:
+    """Packs a folder `agent` that any Python from 3.10 can run, with nothing installed.
+
+    With `link_libraries` it runs on this machine alone, and starts sooner.
+    """
     package = Path(__file__).parents[1]
     sources = [(package / part, package.parent) for part in _OWN_PARTS]
     for name in _LIBRARIES:
@@ -58,6 +61,11 @@ def pack_agent(archive: Path) -> None:
     with _create(archive) as tar:
         add_bytes(tar, "agent/__main__.py", _ENTRY_POINT)
         for source, base in sources:
+            if link_libraries and source.parent != package:
+                link = tarfile.TarInfo(f"agent/{source.name}")
+                link.type, link.linkname = tarfile.SYMTYPE, str(source)
+                tar.addfile(link)
+                continue
             for file in _needed_files(source):
                 _add(tar, file.resolve(), f"agent/{file.relative_to(base).as_posix()}")
                 compiled = file.parent / "__pycache__" / f"{file.stem}.{cache_tag}.pyc"

@@ -32,11 +32,12 @@ class LocalData:
     name: str
     root: Path
     sizes: dict[str, int]  # by path, relative to the root
+    file: str | None = None  # its name, if the data set is one file and not the whole root
 
     @classmethod
     def find(cls, name: str, source: Path) -> "LocalData":
         if source.is_file():
-            return cls(name, source.parent, {source.name: source.stat().st_size})
+            return cls(name, source.parent, {source.name: source.stat().st_size}, source.name)
         return cls(name, source, dict(_files(source, "", {source.resolve()})))
 
 

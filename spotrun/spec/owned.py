@@ -17,6 +17,8 @@ from spotrun.spec.fields import (
 )
 from spotrun.spec.machine import MachineSpec
 
+LOCALHOST = "localhost"
+
 _GpuIndex = Annotated[Whole, Field(ge=0)]
 _Flag = Annotated[str, matching(r"-.+", "one option of sbatch, as in --qos=low")]
 
@@ -48,8 +50,8 @@ class Host(Owned):
 
 
 class Slurm(Owned):
-    login: JumpHost
-    """The login node: a Host of ~/.ssh/config, or user@host[:port]."""
+    login: JumpHost | None = None
+    """The login node: a Host of ~/.ssh/config, or user@host[:port]. --local needs none."""
     partition: Text | None = None
     account: Text | None = None
     gpus: Count | None = None

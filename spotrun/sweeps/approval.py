@@ -3,44 +3,74 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
+from spotrun.aws import catalog
 from spotrun.aws.account_checks import Account
 from spotrun.aws.cloud import Cloud
 from spotrun.backends.ec2.checks.remote import RemotePlacement
 from spotrun.backends.ec2.offers import AccountOffers, listed_offers
+from spotrun.backends.ec2.ssh_access import SshAccess
 from spotrun.backends.ssh.supervisor import CheckedTarget
 from spotrun.buying.hosts import priced
 from spotrun.errors import CloudError, InputError, SpotrunError
+from spotrun.ledger.lease import Lease
 from spotrun.ledger.records import Launch
 from spotrun.ledger.store import Store
 from spotrun.ledger.sweep import Ledger
 from spotrun.models.plan import Plan
-from spotrun.planning.planner import make_plan
+from spotrun.planning.images import with_image
+from spotrun.planning.planner import local_plan, make_plan, require_login_node
 from spotrun.planning.prepared import PreparedSweep
 from spotrun.report import wording
+from spotrun.ship.ssh import Bundle
 from spotrun.spec.model import Fleet, Spec
+from spotrun.sweeps.context import AwsContext, RunContext
+from spotrun.sweeps.local import local_bucket
 from spotrun.sweeps.preflight import provide, run_preflight
 from spotrun.sweeps.remote import create_role
 
 
 @dataclass(frozen=True)
-class ApprovedPlan:
+class CheckedAccount:
+    cloud: Cloud
     account: Account
-    account_offers: AccountOffers
-    checked_targets: list[CheckedTarget]
-    remote: RemotePlacement | None
-    plan: Plan
+    offers: AccountOffers
 
-    def create_resources(self, cloud: Cloud) -> Store:
+
+@dataclass(frozen=True)
+class ApprovedPlan:
+    plan: Plan
+    checked_targets: list[CheckedTarget]
+    aws: CheckedAccount | None = None  # A sweep with --local has none.
+    remote: RemotePlacement | None = None
+
+    def create_resources(self) -> Store:
         """Create what the account lacks, and return the bucket."""
-        region = self.plan.pools[0].region if self.plan.pools else cloud.region
-        bucket = provide(cloud, self.account, self.account_offers, region)
+        if not (aws := self.aws):
+            return local_bucket()
+        region = self.plan.pools[0].region if self.plan.pools else aws.cloud.region
+        bucket = provide(aws.cloud, aws.account, aws.offers, region)
         if self.remote:
-            create_role(cloud, self.remote)
+            create_role(aws.cloud, self.remote)
         return bucket
 
+    def run_context(
+        self, ledger: Ledger, lease: Lease, prepared: PreparedSweep, bundle: Bundle
+    ) -> RunContext:
+        run = RunContext(ledger, lease, prepared, bundle, self.checked_targets)
+        if not (aws := self.aws):
+            return run
+        access = SshAccess(aws.cloud, aws.offers.region_configs, bundle.client_key)
+        return replace(run, aws=AwsContext(aws.cloud, access, aws.offers))
 
-def is_remote(spec: Spec, asked: bool | None, *, detach: bool, was_remote: bool = False) -> bool:
+
+def is_remote(
+    cloud: Cloud | None, spec: Spec, asked: bool | None, *, detach: bool, was_remote: bool = False
+) -> bool:
     """Decide whether the scheduler runs on an instance. `asked` is `--[no-]remote`, if given."""
+    if asked and not cloud:
+        raise InputError("--remote rents an instance, which --local does not. Use --detach.")
+    if not cloud:
+        return False
     if asked and spec.fleet.has_owned:
         raise InputError(
             "A remote scheduler cannot log in to `fleet.hosts` or `fleet.slurm`. Leave out "
@@ -52,15 +82,33 @@ def is_remote(spec: Spec, asked: bool | None, *, detach: bool, was_remote: bool 
 
 
 def approve(
-    cloud: Cloud,
+    cloud: Cloud | None,
     prepared: PreparedSweep,
-    region: str,
     notes: list[str],
     confirm: Callable[[Plan], bool],
     resumed: Ledger | None = None,
 ) -> ApprovedPlan:
     """Run the checks and pass the plan to `confirm`. Nothing is created or rented."""
+    if cloud:
+        approved = _aws_approval(cloud, prepared, notes, resumed)
+    else:
+        approved = local_approval(prepared, notes)
+    if not confirm(approved.plan):
+        raise SpotrunError("Nothing was rented." if cloud else "Nothing was started.")
+    return approved
+
+
+def local_approval(prepared: PreparedSweep, notes: list[str]) -> ApprovedPlan:
+    plan, checked = local_plan(prepared, notes)
+    return ApprovedPlan(plan, [priced(checked)])
+
+
+def _aws_approval(
+    cloud: Cloud, prepared: PreparedSweep, notes: list[str], resumed: Ledger | None
+) -> ApprovedPlan:
     source = prepared.source
+    require_login_node(source)
+    region = (resumed and resumed.manifest.default_region) or cloud.region
     found = run_preflight(
         cloud,
         source,
@@ -86,10 +134,13 @@ def approve(
         )
     prepared = replace(prepared, quotas=offers.quotas, bucket_region=bucket_region)
     plan = make_plan(cloud, prepared, offers.offers, offers.disk_gb, notes)
-    if not confirm(plan):
-        raise SpotrunError("Nothing was rented.")
+    if plan.pools:
+        best = plan.pools[0]
+        architecture = catalog.instance_types()[best.instance_type].architecture
+        image = offers.region_configs[best.region].images[architecture]
+        plan = with_image(plan, source.spec.fleet.image, image.name or image.id)
     targets = [priced(each) for each in found.checked_targets]
-    return ApprovedPlan(account, offers, targets, found.remote, plan)
+    return ApprovedPlan(plan, targets, CheckedAccount(cloud, account, offers), found.remote)
 
 
 def _launch_with_image(ledger: Ledger, spec: Spec) -> Launch | None:

@@ -11,12 +11,15 @@ from spotrun.sweeps.context import RunContext
 
 
 def ssh_backend(run: RunContext, context: SchedulerContext) -> Backend | None:
-    return SshBackend(context, run.cloud, run.targets, run.bundle) if run.targets else None
+    cloud = run.aws.cloud if run.aws else None
+    return SshBackend(context, cloud, run.targets, run.bundle) if run.targets else None
 
 
-def ec2_backend(run: RunContext, context: SchedulerContext) -> Backend:
-    launcher = Launcher(run.cloud, run.ledger, run.offers, run.access, run.bundle)
-    return Ec2Backend(context, run.cloud, launcher, run.own_rental)
+def ec2_backend(run: RunContext, context: SchedulerContext) -> Backend | None:
+    if not (aws := run.aws):
+        return None
+    launcher = Launcher(aws.cloud, run.ledger, aws.offers, aws.access, run.bundle)
+    return Ec2Backend(context, aws.cloud, launcher, aws.own_rental)
 
 
 BACKENDS: list[Callable[[RunContext, SchedulerContext], Backend | None]] = [

@@ -9,7 +9,7 @@ from botocore.exceptions import ClientError
 
 from spotrun.aws import leftovers
 from spotrun.aws.buckets import default_bucket, look_up_buckets, used_regions
-from spotrun.aws.cloud import Cloud
+from spotrun.aws.cloud import Cloud, chosen_cloud
 from spotrun.aws.errors import DENIED_CODES, as_cloud_errors, explain
 from spotrun.aws.instances import (
     BUCKET_TAG,
@@ -26,6 +26,7 @@ from spotrun.ledger.lease import Lease
 from spotrun.ledger.s3 import AWS_ERRORS, error_code
 from spotrun.ledger.sweep import Ledger
 from spotrun.models.sweep import Leftover
+from spotrun.sweeps.local import remove_abandoned_writes
 from spotrun.sweeps.read import read_sweep
 
 _NOT_ALLOWED = (*DENIED_CODES, "AuthFailure")  # A region that is not enabled gives AuthFailure.
@@ -56,7 +57,8 @@ def gc(*, confirm: Callable[[list[Leftover]], bool] = lambda _: True) -> list[Le
         InputError: Your defaults file is invalid.
         CloudError: AWS cannot be reached or refuses access, or no region can be searched.
     """
-    cloud = Cloud()
+    if not (cloud := chosen_cloud()):
+        return remove_abandoned_writes(confirm)
     shown = [each.leftover for each in _Scan(cloud).removals()]
     if not shown or not confirm(shown):
         return shown

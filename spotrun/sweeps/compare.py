@@ -3,7 +3,7 @@
 from dataclasses import replace
 from typing import Any, Unpack
 
-from spotrun.aws.cloud import Cloud
+from spotrun.aws.cloud import chosen_cloud
 from spotrun.aws.errors import as_cloud_errors
 from spotrun.buying import figures
 from spotrun.buying.hosts import as_measured
@@ -83,7 +83,7 @@ def compare(
             raise InputError(f"--{name} is for --gpu-hours with no sweep. A sweep has its own.")
     try:
         with as_cloud_errors():
-            cloud = Cloud()
+            cloud = chosen_cloud()
             ledger = open_ledger(cloud, sweep)
     except SpotrunError as error:
         raise type(error)(f"{error}\n`compare --gpu-hours N` needs no sweep or account.") from error

@@ -1,7 +1,10 @@
 """What a command hands to the scheduler that it starts."""
 
-from collections.abc import Callable, Sequence
+import tempfile
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
+from pathlib import Path
 
 from spotrun.aws.cloud import Cloud
 from spotrun.backends.ec2.offers import AccountOffers
@@ -11,6 +14,7 @@ from spotrun.ledger.lease import Lease
 from spotrun.ledger.sweep import Ledger
 from spotrun.models.sweep import Sweep
 from spotrun.planning.prepared import PreparedSweep
+from spotrun.ship.keys import own_key
 from spotrun.ship.ssh import Bundle
 
 
@@ -21,13 +25,25 @@ class Callbacks:
 
 
 @dataclass(frozen=True)
-class RunContext:
+class AwsContext:
     cloud: Cloud
+    access: SshAccess
+    offers: AccountOffers
+    own_rental: str | None = None  # the instance that a remote scheduler runs on
+
+
+@dataclass(frozen=True)
+class RunContext:
     ledger: Ledger
     lease: Lease
     prepared: PreparedSweep
     bundle: Bundle
-    access: SshAccess
-    offers: AccountOffers
     targets: Sequence[CheckedTarget] = ()
-    own_rental: str | None = None  # the instance that a remote scheduler runs on
+    aws: AwsContext | None = None  # A sweep with --local has none.
+
+
+@contextmanager
+def empty_bundle() -> Iterator[Bundle]:
+    """Yield a bundle with paths for the code and the agent, which `schedule` packs."""
+    with tempfile.TemporaryDirectory(prefix="spotrun-") as folder:
+        yield Bundle(Path(folder, "agent.tar.gz"), Path(folder, "code.tar.gz"), own_key())

@@ -7,11 +7,13 @@ from pathlib import Path
 from typing import Any
 
 from spotrun.aws import policies
-from spotrun.aws.cloud import Cloud
+from spotrun.aws.cloud import chosen_cloud
 from spotrun.aws.errors import as_cloud_errors
 from spotrun.backends.ec2.offers import listed_offers
+from spotrun.backends.ssh.local_checks import check_this_machine
 from spotrun.errors import InputError, suggest
 from spotrun.models.check import Check
+from spotrun.planning.planner import require_login_node
 from spotrun.planning.prepared import PreparedSweep
 from spotrun.spec.load import SpecFile, default_spec, load_spec
 from spotrun.sweeps.preflight import run_preflight
@@ -38,7 +40,9 @@ def doctor(
     source = _load_or_default(spec, overrides)
     prepared = PreparedSweep.without_code(source)
     trials = prepared.trial_count if spec else source.spec.fleet.max_instances
-    cloud = Cloud()
+    if not (cloud := chosen_cloud()):
+        return check_this_machine(source.spec)[0]
+    require_login_node(source)
     listed = listed_offers(source, cloud.region)
     return run_preflight(cloud, source, listed, trials, prepared.limits).checks
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from botocore.exceptions import ClientError
 
-from spotrun.aws.cloud import Cloud
+from spotrun.aws.cloud import chosen_cloud
 from spotrun.aws.errors import as_cloud_errors
 from spotrun.errors import CloudError, InputError
 from spotrun.ledger import keys
@@ -25,6 +25,7 @@ from spotrun.ledger.files import (
     make_link,
     published_checkpoints,
 )
+from spotrun.ledger.folder import MissingObject
 from spotrun.ledger.records import Checkpoint, End
 from spotrun.ledger.s3 import error_code
 from spotrun.ledger.sweep import Ledger
@@ -75,7 +76,7 @@ def pull(
         raise InputError(f"`best` must be at least 1, not {best}.")
     if not os.fspath(to):
         raise InputError("--to is empty. Name a folder.")
-    cloud = Cloud()
+    cloud = chosen_cloud()
     ledger = open_ledger(cloud, sweep)
     trials = _choose_trials(read_sweep(cloud, ledger), trial, best)
     root = Path(to).expanduser()
@@ -138,10 +139,10 @@ def _download(ledger: Ledger, trial: Trial, folder: Path, with_checkpoint: bool)
         try:
             download_files(store, files)
             break
-        except (ClientError, DamagedArchive) as error:
+        except (ClientError, DamagedArchive, MissingObject) as error:
             # A running trial may have replaced its checkpoint meanwhile. Part of a checkpoint is
             # of no use, so delete what has arrived before trying again.
-            may_be_gone = isinstance(error, DamagedArchive) or error_code(error) in _NOT_FOUND
+            may_be_gone = not isinstance(error, ClientError) or error_code(error) in _NOT_FOUND
             if not may_be_gone or not tries_left:
                 raise
             for file in files:

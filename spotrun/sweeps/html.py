@@ -7,7 +7,7 @@ from functools import partial
 from pathlib import Path
 from typing import Unpack
 
-from spotrun.aws.cloud import Cloud
+from spotrun.aws.cloud import chosen_cloud
 from spotrun.aws.errors import as_cloud_errors
 from spotrun.errors import InputError
 from spotrun.ledger.sweep import Ledger
@@ -50,7 +50,7 @@ def write_report(
     """
     file = Path(to).expanduser()
     _check_destination(file)
-    cloud = Cloud()
+    cloud = chosen_cloud()
     ledger = open_ledger(cloud, sweep)
     found = read_sweep(cloud, ledger)
     comparison = compare_sweep(found, ledger.settings.spec, gpu_hours=gpu_hours, **machine)

@@ -1,20 +1,18 @@
 """Starting, resuming and cancelling sweeps."""
 
 import os
-import tempfile
 import time
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from pathlib import Path
 
 from spotrun import __version__
-from spotrun.aws.cloud import Cloud
+from spotrun.aws.cloud import Cloud, chosen_cloud
 from spotrun.aws.errors import as_cloud_errors
 from spotrun.backends.ec2.monitor import Ec2Monitor
-from spotrun.backends.ec2.ssh_access import SshAccess
 from spotrun.backends.ssh.checks import within_reach
 from spotrun.backends.ssh.cleanup import clean_up_targets
+from spotrun.backends.ssh.target import Target
 from spotrun.errors import CloudError, InputError
 from spotrun.ledger import keys
 from spotrun.ledger.index import create_sweep
@@ -29,12 +27,12 @@ from spotrun.policy.snapshot import Limits
 from spotrun.report import wording
 from spotrun.report.summary import summarise
 from spotrun.scheduler.context import SchedulerContext
-from spotrun.ship.archives import pack_agent, pack_code
-from spotrun.ship.keys import own_key
+from spotrun.ship.archives import pack_code
 from spotrun.ship.ssh import Bundle
-from spotrun.spec.load import assignments
+from spotrun.spec.load import assignments, default_spec
 from spotrun.sweeps.approval import ApprovedPlan, approve, is_remote
-from spotrun.sweeps.context import Callbacks, RunContext
+from spotrun.sweeps.context import Callbacks, RunContext, empty_bundle
+from spotrun.sweeps.local import local_target, schedule_in_background, wait_for_agents
 from spotrun.sweeps.read import open_ledger, read_sweep
 from spotrun.sweeps.remote import RemoteLauncher, closing_ssh_access, end_scheduler, live_scheduler
 from spotrun.sweeps.remote_watch import watch
@@ -88,27 +86,26 @@ def submit(
         raise InputError(f"`first` must be at least 1, not {first}.")
     whole = PreparedSweep.load(spec, overrides)
     secrets = inputs.secrets_of(whole.source)
-    cloud = Cloud()
+    cloud = chosen_cloud()
     inputs.check_code_lacks(secrets, whole.selection, whole.source)
-    whole = replace(whole, data=[*whole.data, *inputs.stored_data(cloud, whole.source)])
-    remote = is_remote(whole.source.spec, remote, detach=detach)
+    if cloud:
+        whole = replace(whole, data=[*whole.data, *inputs.stored_data(cloud, whole.source)])
+    remote = is_remote(cloud, whole.source.spec, remote, detach=detach)
     prepared = replace(whole.cut_to(first), is_remote=remote)
     later = whole.trial_count - prepared.trial_count
     notes = [f"It then pauses, and `resume` runs the other {later:,}."] if later else []
-    approved = approve(cloud, prepared, cloud.region, notes, confirm)
+    approved = approve(cloud, prepared, notes, confirm)
     callbacks = Callbacks(on_update, on_message)
-    with _empty_bundle() as bundle:
+    with empty_bundle() as bundle:
         bundle.secrets.update(secrets)
         pack_code(prepared.selection, bundle.code)
-        bucket = approved.create_resources(cloud)
-        offers, targets = approved.account_offers, approved.checked_targets
-        access = SshAccess(cloud, offers.region_configs, bundle.client_key)
-        pieces = inputs.upload(bucket, prepared.data, on_message)
+        bucket = approved.create_resources()
+        pieces = inputs.upload(bucket, prepared.data, on_message) if cloud else []
         manifest = _manifest(prepared, cloud, first)
         ledger = create_sweep(bucket, manifest, whole.trials, bundle.code, pieces)
         lease = Lease(ledger)
         with lease.held():
-            run = RunContext(cloud, ledger, lease, prepared, bundle, access, offers, targets)
+            run = approved.run_context(ledger, lease, prepared, bundle)
             remote_launcher = _start(run, approved, callbacks, detach)
         return _wait_for_end(cloud, ledger, remote_launcher, callbacks, detach)
 
@@ -156,7 +153,7 @@ def resume(
             run the sweep.
         SpotrunError: `confirm` returned false, or a later `resume` took the sweep over.
     """
-    cloud = Cloud()
+    cloud = chosen_cloud()
     callbacks = Callbacks(on_update, on_message)
     ledger = open_ledger(cloud, sweep)
     ledger.read_journals()
@@ -170,7 +167,9 @@ def resume(
 
     def prepare(bundle: Bundle) -> tuple[PreparedSweep, Revision]:
         prepared, revision = revise(ledger, bundle.code, overrides, budget, retry_failed)
-        wanted = is_remote(prepared.source.spec, remote, detach=detach, was_remote=was_remote)
+        wanted = is_remote(
+            cloud, prepared.source.spec, remote, detach=detach, was_remote=was_remote
+        )
         if prepared.trials:
             bundle.secrets.update(inputs.secrets_of(prepared.source))
         return replace(prepared, is_remote=wanted), revision
@@ -178,18 +177,17 @@ def resume(
     def ask(prepared: PreparedSweep) -> ApprovedPlan:
         inputs.check_data_is_kept(ledger)
         spent = summarise(ledger, ledger.store.now()).cost_usd
-        notes = [f"{wording.money(spent)} of the budget is already spent."]
+        notes = [f"{wording.money(spent)} of the budget is already spent."] if cloud else []
         if was_remote:
             notes.append("Its remote scheduler is ended, and this one takes over.")
         if budget is None and any(not each.ended for each in prepared.rentals):
             notes.append("Live instances hold the rest. To rent more beside them, raise --budget.")
-        region = ledger.manifest.default_region or cloud.region
-        return approve(cloud, prepared, region, notes, confirm, resumed=ledger)
+        return approve(cloud, prepared, notes, confirm, resumed=ledger)
 
     approved = remote_launcher = None
-    with _empty_bundle() as bundle:
+    with empty_bundle() as bundle:
         ledger.store.download(keys.CODE, bundle.code)
-        if predecessor:  # The old scheduler is ended only once the user has agreed.
+        if cloud and predecessor:  # The old scheduler is ended only once the user has agreed.
             prepared, _ = prepare(bundle)
             approved = ask(prepared) if prepared.trials else None
             end_scheduler(cloud, ledger, [predecessor.name])
@@ -201,11 +199,9 @@ def resume(
             prepared, revision = prepare(bundle)
             if prepared.trials:
                 approved = approved or ask(prepared)
-                approved.create_resources(cloud)
-                offers, targets = approved.account_offers, approved.checked_targets
-                access = SshAccess(cloud, offers.region_configs, bundle.client_key)
+                approved.create_resources()
                 lease.revise(revision)
-                run = RunContext(cloud, ledger, lease, prepared, bundle, access, offers, targets)
+                run = approved.run_context(ledger, lease, prepared, bundle)
                 remote_launcher = _start(run, approved, callbacks, detach)
             else:
                 _end_with_no_trials(cloud, ledger, lease, prepared, revision, callbacks)
@@ -229,7 +225,7 @@ def cancel(sweep: str | None = None) -> Sweep:
         InputError: There is no such sweep.
         CloudError: AWS cannot be reached, or has not confirmed that every instance has ended.
     """
-    cloud = Cloud()
+    cloud = chosen_cloud()
     ledger = open_ledger(cloud, sweep)
     found = read_sweep(cloud, ledger)
     is_finished = found.state == "finished" and not ledger.history.damaged
@@ -243,18 +239,32 @@ def cancel(sweep: str | None = None) -> Sweep:
         limits = Limits(ledger.settings.budget_usd, ledger.settings.job.grace_s)
         until_resumed = Fence(ledger, lambda control: control.stop is not None)
         try:
-            with closing_ssh_access(cloud, ledger, live_scheduler(ledger)):
-                unconfirmed = end_instances(cloud, SchedulerContext(ledger, limits, until_resumed))
+            unconfirmed = _see_to_its_end(cloud, SchedulerContext(ledger, limits, until_resumed))
         except TakenOver:
             return read_sweep(cloud, ledger)
-    if (ledger.settings.spec.get("fleet") or {}).keys() & {"hosts", "slurm"}:
-        targets = within_reach(cloud, stored_source(ledger, Path()).spec)
-        clean_up_targets(ledger, targets, say=lambda _: None)
+    clean_up_targets(ledger, _own_machines(cloud, ledger), say=lambda _: None)
     if not is_finished:
         found = write_results(ledger, Callbacks())
     if unconfirmed:
         raise CloudError(f"{found.id} is cancelled. {unconfirmed}")
     return found
+
+
+def _own_machines(cloud: Cloud | None, ledger: Ledger) -> list[Target]:
+    if not (ledger.settings.spec.get("fleet") or {}).keys() & {"hosts", "slurm"}:
+        return [] if cloud else [local_target(default_spec().spec)]
+    spec = stored_source(ledger, Path()).spec
+    return within_reach(cloud, spec) if cloud else [local_target(spec)]
+
+
+def _see_to_its_end(cloud: Cloud | None, context: SchedulerContext) -> str | None:
+    """Wait for a stopped sweep's machines. Return a message if EC2 did not confirm their end."""
+    ledger = context.ledger
+    if not cloud:
+        wait_for_agents(context, _own_machines(cloud, ledger)[0])
+        return None
+    with closing_ssh_access(cloud, ledger, live_scheduler(ledger)):
+        return end_instances(cloud, context)
 
 
 def _require_resumable(ledger: Ledger, budget: float | None) -> None:
@@ -267,18 +277,20 @@ def _require_resumable(ledger: Ledger, budget: float | None) -> None:
         )
 
 
-def _catch_up(cloud: Cloud, ledger: Ledger) -> None:
+def _catch_up(cloud: Cloud | None, ledger: Ledger) -> None:
     """Record the starts and ends of instances that no scheduler has seen."""
-    monitor = Ec2Monitor(cloud, ledger)
     ledger.read_journals()
-    monitor.look()
+    monitor = Ec2Monitor(cloud, ledger) if cloud else None
+    if monitor:
+        monitor.look()
     ledger.read_claims()
-    if monitor.observer.journal.has_news:  # With no news, a refused `resume` must write nothing.
+    # With no news, a refused `resume` must write nothing.
+    if monitor and monitor.observer.journal.has_news:
         monitor.observer.journal.flush()
 
 
 def _end_with_no_trials(
-    cloud: Cloud,
+    cloud: Cloud | None,
     ledger: Ledger,
     lease: Lease,
     prepared: PreparedSweep,
@@ -292,7 +304,7 @@ def _end_with_no_trials(
     if any(each.phase == "kept" and not each.ended for each in prepared.rentals):
         callbacks.say("An instance is kept after a failure. `spotrun cancel` ends it.")
     else:
-        end_instances(cloud, SchedulerContext(ledger, prepared.limits, lease))
+        _see_to_its_end(cloud, SchedulerContext(ledger, prepared.limits, lease))
 
 
 def _start(
@@ -308,14 +320,19 @@ def _start(
 
 
 def _wait_for_end(
-    cloud: Cloud,
+    cloud: Cloud | None,
     ledger: Ledger,
     remote_launcher: RemoteLauncher | None,
     callbacks: Callbacks,
     detach: bool,
 ) -> Sweep:
     """Return the outcome. The lease must be released first, for a remote scheduler to take it."""
-    if remote_launcher:
+    history = ledger.history
+    is_searching = history.may_grow and not history.stop and len(history.trials) != history.first
+    if not cloud and detach and is_searching:
+        schedule_in_background(ledger)
+        return summarise(ledger, ledger.store.now())
+    if cloud and remote_launcher:
         scheduler = remote_launcher.hand_over()
         if detach:  # The remote scheduler will write the results.
             return summarise(ledger, ledger.store.now())
@@ -323,16 +340,7 @@ def _wait_for_end(
     return write_results(ledger, callbacks)
 
 
-@contextmanager
-def _empty_bundle() -> Iterator[Bundle]:
-    """Yield a bundle with the agent packed, and a path for the code."""
-    with tempfile.TemporaryDirectory(prefix="spotrun-") as folder:
-        bundle = Bundle(Path(folder, "agent.tar.gz"), Path(folder, "code.tar.gz"), own_key())
-        pack_agent(bundle.agent)
-        yield bundle
-
-
-def _manifest(prepared: PreparedSweep, cloud: Cloud, first: int | None) -> Manifest:
+def _manifest(prepared: PreparedSweep, cloud: Cloud | None, first: int | None) -> Manifest:
     return Manifest(
         id="",
         name=prepared.source.name,
@@ -340,11 +348,13 @@ def _manifest(prepared: PreparedSweep, cloud: Cloud, first: int | None) -> Manif
         job=prepared.job,
         spec=prepared.source.document.data,
         budget_usd=prepared.source.spec.budget,
-        simulated=cloud.simulated,
+        simulated=bool(cloud and cloud.simulated),
         git_commit=prepared.selection.git_commit,
         git_dirty=prepared.selection.git_dirty,
         spotrun_version=__version__,
-        default_region=cloud.region,
+        default_region=cloud.region if cloud else None,
         first=first,
         deadline_at=prepared.deadline_at(time.time()),
+        is_local=not cloud,
+        data_links={} if cloud else inputs.data_links(prepared.data),
     )

@@ -4,7 +4,7 @@ import codecs
 import time
 from collections.abc import Iterator
 
-from spotrun.aws.cloud import Cloud
+from spotrun.aws.cloud import chosen_cloud
 from spotrun.aws.errors import as_cloud_errors
 from spotrun.ledger import keys
 from spotrun.ledger.files import LogReader
@@ -40,7 +40,7 @@ def logs(
         CloudError: The sweep cannot be read from AWS.
     """
     with as_cloud_errors():
-        cloud = Cloud()
+        cloud = chosen_cloud()
         ledger = open_ledger(cloud, sweep)
         streams: dict[str, _LogStream] = {}
         began_at = time.monotonic()

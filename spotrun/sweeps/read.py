@@ -4,7 +4,7 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from spotrun.aws.buckets import known_buckets
-from spotrun.aws.cloud import Cloud
+from spotrun.aws.cloud import Cloud, chosen_cloud
 from spotrun.aws.errors import as_cloud_errors
 from spotrun.aws.instances import describe_sweep_instances
 from spotrun.backends.ec2 import events
@@ -13,9 +13,11 @@ from spotrun.errors import CloudError, InputError
 from spotrun.ledger.index import find_sweep, sweeps_in
 from spotrun.ledger.records import Ended
 from spotrun.ledger.s3 import AWS_ERRORS
+from spotrun.ledger.store import Store
 from spotrun.ledger.sweep import Ledger
 from spotrun.models.sweep import Sweep, Trial
 from spotrun.report.summary import summarise
+from spotrun.sweeps.local import local_bucket
 
 _TRIALS_IN_ONE_PAGE = 500  # The claims and ends of this many trials fit in one S3 listing.
 
@@ -34,7 +36,7 @@ def status(sweep: str | None = None) -> Sweep:
         InputError: There is no such sweep, or the prefix matches several.
         CloudError: The sweep cannot be read from AWS.
     """
-    cloud = Cloud()
+    cloud = chosen_cloud()
     return read_sweep(cloud, open_ledger(cloud, sweep))
 
 
@@ -57,8 +59,8 @@ def list_sweeps(
     """
     if limit < 1:
         raise InputError(f"`limit` must be at least 1, not {limit}.")
-    cloud = Cloud()
-    latest = list(sweeps_in(known_buckets(cloud)).items())[:limit]
+    cloud = chosen_cloud()
+    latest = list(stored_sweeps(cloud).items())[:limit]
     found = []
     for sweep, bucket in latest:
         try:
@@ -68,18 +70,34 @@ def list_sweeps(
     return found
 
 
-def open_ledger(cloud: Cloud, sweep: str | None) -> Ledger:
-    buckets = sweeps_in(known_buckets(cloud))
+def stored_sweeps(cloud: Cloud | None) -> dict[str, Store]:
+    """Map the id of each sweep to its bucket, newest first. With no cloud, they are local."""
+    return sweeps_in(known_buckets(cloud) if cloud else [local_bucket()])
+
+
+def open_ledger(cloud: Cloud | None, sweep: str | None) -> Ledger:
+    buckets = stored_sweeps(cloud)
+    if not buckets and cloud:
+        raise InputError(
+            "This account has no sweeps. Start one with `spotrun submit sweep.yaml`, or say where "
+            "to look with --profile, --bucket or --local."
+        )
+    if not buckets:
+        raise InputError(
+            f"{local_bucket().bucket} has no sweeps. Start one with "
+            "`spotrun submit sweep.yaml --local`."
+        )
     found = find_sweep(list(buckets), sweep)
     return Ledger(buckets[found], found)
 
 
-def read_sweep(cloud: Cloud, ledger: Ledger) -> Sweep:
+def read_sweep(cloud: Cloud | None, ledger: Ledger) -> Sweep:
     """Summarise the ledger, with the ends and prices that EC2 knows but no scheduler recorded."""
     history = ledger.history
     ledger.read_journals()
     live = [rental for rental in history.rentals() if not rental.ended]
-    _add_what_ec2_knows(cloud, ledger, {each.launch.region for each in live})
+    if cloud:
+        _add_what_ec2_knows(cloud, ledger, {each.launch.region for each in live})
     silent = [each for each in history.host_runs() if not each.is_live(ledger.store.now())]
     history.apply(Ended(each.name, each.heard_at, "silent", False) for each in silent)
     if history.damaged:
@@ -94,7 +112,8 @@ def read_sweep(cloud: Cloud, ledger: Ledger) -> Sweep:
         ledger.read_control()
         history.apply(history.lost_attempts())
     now = ledger.store.now()
-    history.apply(later_prices(cloud, history.rentals(), now))
+    if cloud:
+        history.apply(later_prices(cloud, history.rentals(), now))
     return summarise(ledger, now)
 
 

@@ -72,26 +72,28 @@ class RemoteLauncher:
     """Rents the remote scheduler's instance, and hands the sweep over to it."""
 
     def __init__(self, run: RunContext, remote: RemotePlacement, callbacks: Callbacks) -> None:
+        assert run.aws
         self._run = run
+        self._aws = aws = run.aws
         self._callbacks = callbacks
-        self._monitor = Ec2Monitor(run.cloud, run.ledger)
+        self._monitor = Ec2Monitor(aws.cloud, run.ledger)
         self._observer = self._monitor.observer
-        self._backstops = Backstops(run.cloud, run.ledger, self._record)
+        self._backstops = Backstops(aws.cloud, run.ledger, self._record)
         self._region_config = remote.region_config
         region = remote.region_config.region
         config = RemoteConfig(
             region=region,
-            region_configs=run.offers.region_configs,
-            offers=run.offers.offers,
-            quotas=list(run.offers.quotas.items()),
-            disk_gb=run.offers.disk_gb,
+            region_configs=aws.offers.region_configs,
+            offers=aws.offers.offers,
+            quotas=list(aws.offers.quotas.items()),
+            disk_gb=aws.offers.disk_gb,
             users_key=run.bundle.client_key.public,
         )
         bundle = replace(run.bundle, agent=run.bundle.agent.with_name("scheduler.tar.gz"))
         pack_scheduler(bundle.agent, {REMOTE_CONFIG_FILE: config.model_dump_json().encode()})
-        offers = replace(run.offers, region_configs={region: remote.region_config}, offers=[])
-        access = SshAccess(run.cloud, offers.region_configs, bundle.client_key)
-        self._launcher = Launcher(run.cloud, run.ledger, offers, access, bundle)
+        offers = replace(aws.offers, region_configs={region: remote.region_config}, offers=[])
+        access = SshAccess(aws.cloud, offers.region_configs, bundle.client_key)
+        self._launcher = Launcher(aws.cloud, run.ledger, offers, access, bundle)
 
     def launch(self) -> None:
         """Try each zone, and wait while EC2 does not know the new role. Hold the lease for this."""
@@ -131,7 +133,7 @@ class RemoteLauncher:
                     )
                 self._backstops.provide([rental], ledger.store.now())
                 time.sleep(1)
-        end_scheduler(self._run.cloud, ledger, self._monitor.launched)
+        end_scheduler(self._aws.cloud, ledger, self._monitor.launched)
         return ""
 
     def _look_and_ship(self) -> Rental | None:
@@ -148,7 +150,7 @@ class RemoteLauncher:
             yield
         except BaseException:
             with suppress(*AWS_ERRORS):  # If this fails, the instance's watchdog ends it.
-                end_scheduler(self._run.cloud, self._run.ledger, self._monitor.launched)
+                end_scheduler(self._aws.cloud, self._run.ledger, self._monitor.launched)
             raise
 
     def _record(self, event: Launch | Refused | Started | Backstop) -> None:
@@ -158,7 +160,7 @@ class RemoteLauncher:
 
     def _rent(self, zone: str) -> Rent:
         """Reserve money for as long as the budget could keep one worker, or until the deadline."""
-        ledger, offers, config = self._run.ledger, self._run.offers, self._region_config
+        ledger, offers, config = self._run.ledger, self._aws.offers, self._region_config
         now = ledger.store.now()
         offer = replace(catalog.scheduler_offer(config.region), zone=zone)
         offer = replace(offer, on_demand_usd_h=self._launcher.prices.on_demand_usd_h(offer))

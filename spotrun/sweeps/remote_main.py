@@ -22,10 +22,10 @@ from spotrun.ledger.records import Ended
 from spotrun.ledger.s3 import S3Store
 from spotrun.ledger.sweep import Ledger
 from spotrun.planning.prepared import PreparedSweep
-from spotrun.ship.archives import list_code, pack_agent
+from spotrun.ship.archives import list_code
 from spotrun.ship.keys import own_key
 from spotrun.ship.ssh import Bundle
-from spotrun.sweeps.context import Callbacks, RunContext
+from spotrun.sweeps.context import AwsContext, Callbacks, RunContext
 from spotrun.sweeps.remote import REMOTE_CONFIG_FILE, RemoteConfig
 from spotrun.sweeps.revision import stored_source
 from spotrun.sweeps.scheduling import schedule, write_results
@@ -38,7 +38,7 @@ def main() -> None:
     assignment = Assignment.read(folder)
     timings.set_scale(assignment.time_scale)
     try:
-        run = _prepare(folder, assignment)
+        run, aws = _prepare(folder, assignment)
     except SpotrunError as error:
         sys.exit(str(error))
     ledger = run.ledger
@@ -64,7 +64,7 @@ def main() -> None:
     except Exception as error:
         logging.exception("The scheduler crashed.")
         fault = f"The remote scheduler crashed ({error}). See `spotrun logs`, and then `resume`."
-    run.access.close()
+    aws.access.close()
     with_retries(monitor.upload_log)
     monitor.enter("crashed" if fault else "done", fault)
     with_retries(monitor.journal.flush)
@@ -76,7 +76,7 @@ def main() -> None:
 
 
 @as_cloud_errors()
-def _prepare(folder: Path, assignment: Assignment) -> RunContext:
+def _prepare(folder: Path, assignment: Assignment) -> tuple[RunContext, AwsContext]:
     os.environ["AWS_REGION"] = assignment.bucket_region
     cloud = _cloud_with_credentials()
     bucket = S3Store(cloud.s3(assignment.bucket_region), assignment.bucket)
@@ -90,7 +90,6 @@ def _prepare(folder: Path, assignment: Assignment) -> RunContext:
         take_secrets(folder),
         config.users_key,
     )
-    pack_agent(bundle.agent)
     source = stored_source(ledger, bundle.code)
     is_inside = bool(source.spec.fleet.security_groups)
     quotas = dict(config.quotas)
@@ -108,8 +107,8 @@ def _prepare(folder: Path, assignment: Assignment) -> RunContext:
     access = SshAccess(cloud, offers.region_configs, bundle.client_key, own.address)
     code = list_code(bundle.code)
     prepared = PreparedSweep(source, [], code, stored_data_bytes=ledger.manifest.data_bytes)
-    lease = Lease(ledger)
-    return RunContext(cloud, ledger, lease, prepared, bundle, access, offers, (), own.rental)
+    aws = AwsContext(cloud, access, offers, own.rental)
+    return RunContext(ledger, Lease(ledger), prepared, bundle, (), aws), aws
 
 
 def _cloud_with_credentials() -> Cloud:

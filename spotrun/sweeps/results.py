@@ -8,7 +8,7 @@ from functools import partial
 from typing import Any
 
 from spotrun.agent.early_stopping import has_reached_target
-from spotrun.aws.cloud import Cloud
+from spotrun.aws.cloud import chosen_cloud
 from spotrun.aws.errors import as_cloud_errors
 from spotrun.errors import InputError
 from spotrun.ledger import keys
@@ -51,7 +51,7 @@ def results(
     changes = assignments(overrides)
     if save and not changes:
         raise InputError("--save keeps a change. Give one, as in --set metric.name=val_acc.")
-    cloud = Cloud()
+    cloud = chosen_cloud()
     ledger = open_ledger(cloud, sweep)
     found = read_sweep(cloud, ledger)
     if save and found.state == "running":

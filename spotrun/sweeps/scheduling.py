@@ -12,16 +12,22 @@ from spotrun.report.summary import summarise
 from spotrun.scheduler.context import SchedulerContext
 from spotrun.scheduler.loop import Scheduler
 from spotrun.scheduler.trial_feed import TrialFeed
+from spotrun.ship.archives import pack_agent
 from spotrun.sweeps.backends import BACKENDS
 from spotrun.sweeps.context import Callbacks, RunContext
 
 
 def schedule(run: RunContext, callbacks: Callbacks, *, detach: bool = False) -> None:
-    ledger = run.ledger
-    prepared = replace(run.prepared, quotas=run.offers.quotas, bucket_region=ledger.bucket.region)
+    ledger, aws = run.ledger, run.aws
+    stays_here = not aws and not any(each.target.slurm for each in run.targets)
+    pack_agent(run.bundle.agent, link_libraries=stays_here)
+    quotas = aws.offers.quotas if aws else {}
+    prepared = replace(run.prepared, quotas=quotas, bucket_region=ledger.bucket.region)
     # An endless search has nothing to finish by its deadline, and just ends there.
     deadline_at = None if prepared.runs_to_budget else ledger.settings.deadline_at
     limits = replace(prepared.limits, deadline_at=deadline_at)
+    if not aws:
+        limits = replace(limits, max_instances=0)
     context = SchedulerContext(ledger, limits, run.lease, callbacks.say)
     trial_feed = TrialFeed(ledger, run.lease, prepared.source.spec)
     backends = [make(run, context) for make in BACKENDS]
@@ -29,7 +35,7 @@ def schedule(run: RunContext, callbacks: Callbacks, *, detach: bool = False) -> 
     # On an instance, SIGTERM means that the machine is going, and not that the sweep should stop.
     scheduler.run(
         lambda: callbacks.update(summarise(ledger, ledger.store.now())),
-        catch_signals=not run.own_rental,
+        catch_signals=not (aws and aws.own_rental),
     )
 
 
@@ -41,7 +47,7 @@ def end_instances(cloud: Cloud, context: SchedulerContext) -> str | None:
 
 
 def write_results(ledger: Ledger, callbacks: Callbacks) -> Sweep:
-    """Leaves the outcome in S3 as one document, for readers without spotrun."""
+    """Leaves the outcome in the ledger as one document, for readers without spotrun."""
     ledger.read_journals()  # for this scheduler's own requests
     ledger.recover_trials()
     sweep = summarise(ledger, ledger.store.now())

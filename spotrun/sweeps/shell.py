@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 
 from spotrun.agent.assignment import ATTEMPTS_FOLDER, SHELL_FILE, attempt_name
 from spotrun.aws import firewall
-from spotrun.aws.cloud import Cloud, is_loopback
+from spotrun.aws.cloud import Cloud, chosen_cloud, is_loopback
 from spotrun.aws.errors import as_cloud_errors
 from spotrun.aws.images import USER
 from spotrun.aws.instances import BUCKET_TAG, describe_sweep_instances
@@ -38,7 +38,8 @@ def ssh(
     if trial and instance:
         raise InputError("Give --trial or --instance, not both.")
     tunnels = [_parse_tunnel(each) for each in ports]
-    cloud = Cloud()
+    if not (cloud := chosen_cloud()):
+        raise InputError("A sweep with --local has no instance to log in to. See `spotrun logs`.")
     ledger = open_ledger(cloud, sweep)
     found = read_sweep(cloud, ledger)
     rental, shell_file = _choose_instance(ledger, found, trial, instance, say)

@@ -69,7 +69,7 @@ def follow(monkeypatch):
         ledger = SimpleNamespace(
             history=history,
             store=SimpleNamespace(now=time.time, bucket="b", region="r"),
-            manifest=SimpleNamespace(id="s"),
+            manifest=SimpleNamespace(id="s", is_local=False),
             settings=SimpleNamespace(job=Job("true")),
         )
         messages, failures = [], []
@@ -109,7 +109,7 @@ def follow(monkeypatch):
         ({"new_job": "PENDING a JobHeldAdmin"}, "will not start"),
         ({"new_job": "PENDING a PartitionDown"}, "holds its jobs (PartitionDown)"),
         ({"new_job": "PENDING a AssocGrpCPUMinutesLimit"}, "holds its jobs"),
-        ({"new_job": "RUNNING a None"}, "does not write to the bucket"),
+        ({"new_job": "RUNNING a None"}, "does not write to the ledger"),
         ({"jobs": ["PENDING a Priority"]}, "ended before its agent began"),
         ({"errors": [SILENT] * 10_000}, "Socket timed out"),
         ({"errors": [ScriptFailed("Invalid account")] * 10_000}, "Invalid account"),

@@ -20,6 +20,10 @@ class SetupFailed(Exception):
     exited_at: float
 
 
+class UnusableImage(Exception):
+    """The spec's `container` is at fault, so another instance would fail in the same way."""
+
+
 class TrialProcess(Protocol):
     """A running command and all its descendants.
 
@@ -68,8 +72,9 @@ class Runtime(Protocol):
     """The environment that one agent's `setup` and trials run in.
 
     The agent calls `prepare`, fetches the data sets, calls `run_setup`, and then calls `start`
-    for each attempt, from several threads. A runtime may import only the standard library and
-    boto3. tests/contract/test_runtime.py checks each implementation against this contract.
+    for each attempt, from several threads. Last it calls `close`. A runtime may import only the
+    standard library and boto3. tests/contract/test_runtime.py checks each implementation against
+    this contract.
     """
 
     def prepare(self, variables: Env) -> Env:
@@ -82,6 +87,7 @@ class Runtime(Protocol):
             The environment for `run_setup`. It names a scratch folder in SPOTRUN_SCRATCH.
 
         Raises:
+            UnusableImage: The spec's image cannot be had, or cannot run.
             Exception: The machine has no usable Python. The agent reports it as a crash.
         """
 
@@ -93,7 +99,7 @@ class Runtime(Protocol):
         on_output: OnOutput,
         may_go_on: Callable[[], bool],
     ) -> Env | None:
-        """Runs the spec's `setup`. Processes that it leaves in the background keep running.
+        """Runs the spec's `setup`. Outside a container, its background processes keep running.
 
         Args:
             script: A bash script that stops at its first error, or None if the spec has none.
@@ -125,5 +131,9 @@ class Runtime(Protocol):
             The running command. The caller must `kill` it, even after it has exited.
 
         Raises:
-            OSError: The program cannot be started.
+            OSError: The program cannot be started. In a container it exits with 127 instead.
+            Broken: The machine cannot start any program.
         """
+
+    def close(self) -> None:
+        """Removes what the runtime has made outside the agent's folder."""

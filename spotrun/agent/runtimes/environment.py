@@ -30,7 +30,8 @@ def shared_environment(
     folder: Path, user_env: dict[str, str], *, is_owned: bool = False
 ) -> dict[str, str]:
     env = dict(os.environ)
-    if "VIRTUAL_ENV" not in env:
+    # A local sweep's agent already has the environment of the shell that submitted it.
+    if "VIRTUAL_ENV" not in env and "SPOTRUN_LOCAL" not in env:
         env = _of_login_shell(env)
         env = env if is_owned else _with_python(_without_foreign_libraries(env), folder)
     if is_owned:

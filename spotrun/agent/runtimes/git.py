@@ -35,7 +35,9 @@ answer "$@" 2>/dev/null || exec "$git" "$@"
 """
 
 
-def with_git_commit(env: dict[str, str], folder: Path, code: Path) -> dict[str, str]:
+def with_git_commit(
+    env: dict[str, str], folder: Path, code: Path, git: str | None = None
+) -> dict[str, str]:
     """Returns `env` with the wrapper first on PATH. It may already be there.
 
     Args:
@@ -43,12 +45,14 @@ def with_git_commit(env: dict[str, str], folder: Path, code: Path) -> dict[str, 
         folder: The agent's folder. git does not look above it, where the user may have a
             repository that has nothing to do with the sweep.
         code: The shipped code, which has the trials' copies beside it.
+        git: Where a container has git, or "" if it has none. The default is this machine's.
     """
     ceilings = [str(folder.resolve()), *env.get("GIT_CEILING_DIRECTORIES", "").split(os.pathsep)]
     env = env | {"GIT_CEILING_DIRECTORIES": os.pathsep.join(dict.fromkeys(filter(None, ceilings)))}
     wrapper = folder / "git-wrapper/git"
     path = [each for each in os.get_exec_path(env) if each != str(wrapper.parent)]
-    git = shutil.which("git", path=os.pathsep.join(path))
+    if git is None:
+        git = shutil.which("git", path=os.pathsep.join(path))
     if not git or not env.get("SPOTRUN_GIT_COMMIT"):
         return env
     wrapper.parent.mkdir(exist_ok=True)

@@ -62,3 +62,6 @@ class NativeRuntime:
         if self._setup_code:
             env = with_own_code(env, self._setup_code, space.work, argv)
         return UserProcess(argv, space.work, with_wandb_ids(env), on_output, self._subreaper)
+
+    def close(self) -> None:
+        pass

@@ -13,10 +13,10 @@ from spotrun.aws.temp_credentials import CredentialIssuer
 from spotrun.backends.ssh.capacity import OwnSlots
 from spotrun.backends.ssh.cleanup import clean_up_targets
 from spotrun.backends.ssh.supervisor import CheckedTarget, Supervisor
+from spotrun.ledger.errors import STORE_ERRORS
 from spotrun.ledger.history import HostRun
 from spotrun.ledger.lease import TakenOver
 from spotrun.ledger.records import End
-from spotrun.ledger.s3 import AWS_ERRORS
 from spotrun.scheduler.backend import Backend, Demand, DetachState
 from spotrun.scheduler.context import SchedulerContext
 from spotrun.ship.ssh import Bundle
@@ -29,7 +29,7 @@ class SshBackend(Backend):
     def __init__(
         self,
         context: SchedulerContext,
-        cloud: Cloud,
+        cloud: Cloud | None,
         targets: Sequence[CheckedTarget],
         bundle: Bundle,
     ) -> None:
@@ -41,7 +41,7 @@ class SshBackend(Backend):
         self._healthy_at = time.monotonic()
         self._had_all_asked = False  # every target had been asked for its agents, in the last step
         self._supervisors: list[Supervisor] = []
-        issuer = CredentialIssuer(cloud, ledger.store.bucket, ledger.manifest.id)
+        issuer = CredentialIssuer(cloud, ledger.store.bucket, ledger.manifest.id) if cloud else None
         sizes = [each.target.most_agents for each in targets]
         for index, target in enumerate(targets):
             lanes = sum(sizes[:index]), sum(sizes)
@@ -87,7 +87,7 @@ class SshBackend(Backend):
     def close(self) -> None:
         for supervisor in self._supervisors:
             supervisor.stop()
-        with suppress(TakenOver, *AWS_ERRORS):
+        with suppress(TakenOver, *STORE_ERRORS):
             self._context.fence.confirm()
             targets = [each.target for each in self._supervisors]
             clean_up_targets(self._context.ledger, targets, self._context.say)

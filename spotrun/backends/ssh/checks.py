@@ -22,8 +22,8 @@ _NAME = "own machines"
 _ANY_AMOUNT = 2**20  # Slurm is asked for the CPUs and memory that the slots need
 
 
-class _Unfit(Exception):
-    pass
+class Unfit(Exception):
+    """The machine cannot run the sweep's trials."""
 
 
 def within_reach(cloud: Cloud, spec: Spec) -> list[Target]:
@@ -54,7 +54,9 @@ def check_targets(check_log: CheckLog, spec: Spec) -> list[CheckedTarget]:
                 check_log.fail(_NAME, ROOT_SESSION)
     passed = []
     with ThreadPoolExecutor() as pool:
-        futures = [pool.submit(_check_target, cloud, target, spec.trial) for target in targets]
+        futures = [
+            pool.submit(check_target, target, spec, _variables(cloud, target)) for target in targets
+        ]
     for target, future in zip(targets, futures, strict=True):
         try:
             checked, warning = future.result()
@@ -64,7 +66,7 @@ def check_targets(check_log: CheckLog, spec: Spec) -> list[CheckedTarget]:
         except openssh.Unreachable as error:
             why = f"must let you in without a question, as with ssh-agent and known_hosts: {error}."
             skipped[target.name] = why, openssh.login_command(target.name)
-        except (_Unfit, openssh.ScriptFailed) as error:
+        except (Unfit, openssh.ScriptFailed) as error:
             check_log.fail(_NAME, f"{target.name}: {error}.")
         else:
             passed.append(checked)
@@ -80,11 +82,11 @@ def check_targets(check_log: CheckLog, spec: Spec) -> list[CheckedTarget]:
     return passed
 
 
-def _check_target(
-    cloud: Cloud, target: Target, needs: TrialNeeds
+def check_target(
+    target: Target, spec: Spec, variables: dict[str, str]
 ) -> tuple[CheckedTarget, str | None]:
-    """Also returns a warning, if there is one."""
-    settings, machine = target.settings, target.settings.machine
+    """Also returns a warning, if there is one. `variables` are for the target's agents."""
+    settings, machine, needs = target.settings, target.settings.machine, spec.trial
     if isinstance(settings, Host):
         found = target.probe(0)
         python = _agents_python(found)
@@ -96,18 +98,18 @@ def _check_target(
         python = _agents_python(found)
         warning = _check_time_limit(settings, found)
     named = machine.gpu if machine and "gpu" in machine.model_fields_set else gpu
-    return CheckedTarget(target, python, _variables(cloud, target), fitting, named), warning
+    return CheckedTarget(target, python, variables, fitting, named), warning
 
 
 def _agents_python(found: Inventory) -> str:
     """Returns the Python for the agent, or raises if the machine lacks something that it needs."""
     if found.system != "Linux":
-        raise _Unfit(f"it runs {found.system}, and the agent needs Linux")
+        raise Unfit(f"it runs {found.system}, and the agent needs Linux")
     if found.missing_programs:
         missing = ", ".join(found.missing_programs)
-        raise _Unfit(f"its PATH lacks {missing}. Install what is missing, or add it to the PATH")
+        raise Unfit(f"its PATH lacks {missing}. Install what is missing, or add it to the PATH")
     if not found.python:
-        raise _Unfit("it has no Python of 3.10 or later on its PATH. Name one under `python`")
+        raise Unfit("it has no Python of 3.10 or later on its PATH. Name one under `python`")
     return found.python
 
 
@@ -116,9 +118,9 @@ def _slots_on_host(host: Host, found: Inventory, needs: TrialNeeds) -> tuple[str
     numbers = sorted(set(listed)) if needs.gpus else []
     for number in numbers:
         if number not in found.gpus:
-            raise _Unfit(f"nvidia-smi finds no GPU {number} there. Correct `gpus`")
+            raise Unfit(f"nvidia-smi finds no GPU {number} there. Correct `gpus`")
         if found.gpus[number].uses_mig:
-            raise _Unfit(
+            raise Unfit(
                 f"its GPU {number} is in MIG mode, so a trial cannot have it whole. List only "
                 "other GPUs under `gpus`, or switch MIG off"
             )
@@ -129,7 +131,7 @@ def _slots_on_host(host: Host, found: Inventory, needs: TrialNeeds) -> tuple[str
     fitting = slots(kind, needs)
     if not fitting:
         has = f"{kind.gpus} GPUs of {gpu_gb}GB, {kind.vcpus} CPUs and {found.memory_gb:.0f}GB"
-        raise _Unfit(f"a trial does not fit on its {has}. Change `trial`, or leave it out")
+        raise Unfit(f"a trial does not fit on its {has}. Change `trial`, or leave it out")
     name = cards[0].name if cards else ""
     return name, [[numbers[each] for each in slot] for slot in fitting]
 
@@ -138,11 +140,11 @@ def _slots_in_job(settings: Slurm, gpus: int, needs: TrialNeeds) -> list[list[in
     kind = InstanceType("", _ANY_AMOUNT, _ANY_AMOUNT, gpus, "", _ANY_AMOUNT)
     fitting = slots(kind, needs) if needs.gpus else [[]]
     if not fitting:
-        raise _Unfit("`fleet.slurm.gpus` is less than a trial takes. Raise it")
+        raise Unfit("`fleet.slurm.gpus` is less than a trial takes. Raise it")
     if settings.time < needs.grace + timings.save_s + timings.boot_s:
-        raise _Unfit("`fleet.slurm.time` leaves no time between set-up and saving. Raise it")
+        raise Unfit("`fleet.slurm.time` leaves no time between set-up and saving. Raise it")
     if slurm.option(settings.flags, "clusters", "M"):
-        raise _Unfit(
+        raise Unfit(
             "squeue would not find jobs that `--clusters` sends elsewhere. Remove that flag, and "
             "name that cluster's own login node"
         )
@@ -166,7 +168,7 @@ def _check_time_limit(settings: Slurm, found: Inventory) -> str | None:
     fact = f"partition {longest} allows {limit:g} minutes, and a job asks for {minutes:g}"
     if found.qos_may_lift_limit or slurm.option(flags, "qos", "q"):
         return f"{fact}. Unless its QOS lifts that limit, lower `fleet.slurm.time`"
-    raise _Unfit(
+    raise Unfit(
         f"{fact}, so it would wait for ever as PartitionTimeLimit. Lower `fleet.slurm.time`, or "
         "choose another partition or a `--qos` that allows it"
     )

@@ -16,6 +16,7 @@ from spotrun.aws.temp_credentials import CredentialIssuer
 from spotrun.backends.ssh import slurm
 from spotrun.backends.ssh.replies import Agent
 from spotrun.backends.ssh.target import Target
+from spotrun.ledger.errors import STORE_ERRORS
 from spotrun.ledger.lease import Fence, TakenOver
 from spotrun.ledger.s3 import AWS_ERRORS
 from spotrun.ledger.sweep import Ledger
@@ -50,7 +51,7 @@ class Supervisor:
         ledger: Ledger,
         lease: Fence,
         bundle: Bundle,
-        issuer: CredentialIssuer,
+        issuer: CredentialIssuer | None,
         lanes: tuple[int, int],
         say: Callable[[str], None],
     ) -> None:
@@ -194,7 +195,7 @@ class Supervisor:
         """This thread may wake from a freeze before the loop has seen that it was taken over."""
         try:
             self._lease.confirm()
-        except (TakenOver, *AWS_ERRORS):
+        except (TakenOver, *STORE_ERRORS):
             return False
         return True
 
@@ -231,7 +232,7 @@ class Supervisor:
         else:
             self._silent_since = math.inf
         if time.monotonic() > self._silent_since + timings.boot_s:
-            return "its agent runs, but does not write to the bucket. Check its disk and network"
+            return "its agent runs, but does not write to the ledger. Check its disk and network"
         return None
 
     def _start(self, count: int, credentials: bytes) -> None:
@@ -265,5 +266,7 @@ class Supervisor:
             lane=self._lanes[0],
             lanes=self._lanes[1],
             stop_at=math.inf,
-            owned=Ownership(self.name, checked.gpu, checked.usd_h, bool(self._issuer)),
+            owned=Ownership(
+                self.name, checked.gpu, checked.usd_h, bool(self._issuer), ledger.manifest.is_local
+            ),
         )

@@ -26,7 +26,7 @@ from spotrun.ship.archives import add_bytes
 from spotrun.ship.openssh import ScriptFailed, Unreachable, run_script
 from spotrun.ship.ssh import Bundle
 from spotrun.spec.model import Fleet, TrialNeeds
-from spotrun.spec.owned import Host, Slurm
+from spotrun.spec.owned import LOCALHOST, Host, Slurm
 from spotrun.timings import timings
 
 _PYTHONS = ["python3", *(f"python3.{minor}" for minor in range(14, 9, -1)), "python"]
@@ -45,7 +45,7 @@ class Target:
     def __init__(self, settings: Host | Slurm, needs: TrialNeeds) -> None:
         self.settings = settings
         self.slurm = settings if isinstance(settings, Slurm) else None
-        self.name = settings.login if isinstance(settings, Slurm) else settings.host
+        self.name = (settings.login or LOCALHOST) if isinstance(settings, Slurm) else settings.host
         self.most_agents = self.slurm.jobs if self.slurm else 1
         self._needs = needs
 
@@ -153,14 +153,17 @@ class Target:
     def _run(
         self, script: str, stdin: bytes | IO[bytes] = b"", timeout_s: float = _ASKING_S
     ) -> str:
-        # Clusters often put Slurm on the PATH in their profile.
-        shell = "bash -lc" if self.slurm else "sh -c"
         try:
-            return run_script(self.name, script, stdin, shell=shell, timeout_s=timeout_s)
+            return self._run_script(script, stdin, timeout_s)
         except ScriptFailed as error:
             if self.slurm and is_controller_silent(str(error)):
                 raise ControllerSilent(str(error)) from None
             raise
+
+    def _run_script(self, script: str, stdin: bytes | IO[bytes], timeout_s: float) -> str:
+        # Clusters often put Slurm on the PATH in their profile.
+        shell = "bash -lc" if self.slurm else "sh -c"
+        return run_script(self.name, script, stdin, shell=shell, timeout_s=timeout_s)
 
 
 def targets_of(fleet: Fleet, needs: TrialNeeds) -> list[Target]:

@@ -1,0 +1,76 @@
+"""What `--local` has in place of AWS: a folder for the ledger, and processes on this machine."""
+
+import shutil
+import subprocess
+import sys
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+from spotrun import resources
+from spotrun.backends.ssh.local import LocalTarget, local_settings
+from spotrun.backends.ssh.target import Target
+from spotrun.errors import SpotrunError
+from spotrun.ledger.folder import FolderStore
+from spotrun.ledger.records import Ended
+from spotrun.ledger.sweep import Ledger
+from spotrun.models.sweep import Leftover
+from spotrun.scheduler.context import SchedulerContext
+from spotrun.scheduler.loop import Scheduler
+from spotrun.ship.openssh import ScriptFailed, Unreachable
+from spotrun.spec.model import Spec
+
+SCHEDULER_LOG = "scheduler.log"  # beside the sweep's records
+_ABANDONED_S = 3600
+
+
+def local_bucket() -> FolderStore:
+    return FolderStore(resources.home() / "local")
+
+
+def local_target(spec: Spec) -> Target:
+    return LocalTarget(local_settings(spec), spec)
+
+
+def wait_for_agents(context: SchedulerContext, target: Target) -> None:
+    """See a stopped sweep to its end, without waiting to hear from agents that are dead."""
+    ledger = context.ledger
+    with suppress(ScriptFailed, Unreachable):
+        agents, _ = target.renew(ledger.manifest.id, b"{}")
+        ledger.read_journals()
+        for each in ledger.history.host_runs():
+            if not agents and each.joined.place == target.name and not each.has_left:
+                context.observer.record(Ended(each.name, each.heard_at, "silent", False))
+    Scheduler(context, []).run()
+
+
+def schedule_in_background(ledger: Ledger) -> None:
+    """Start a process that goes on choosing the search's trials, and wait until it is in charge."""
+    log = Path(ledger.store.url(SCHEDULER_LOG))
+    argv = [sys.executable, "-P", "-m", "spotrun.sweeps.local_main", ledger.manifest.id]
+    with log.open("ab") as output:
+        process = subprocess.Popen(
+            argv, stdin=subprocess.DEVNULL, stdout=output, stderr=output, start_new_session=True
+        )
+    while not ledger.read_control().scheduler and process.poll() is None:
+        time.sleep(0.1)
+    if process.returncode:
+        raise SpotrunError(
+            f"The search of {ledger.manifest.id} cannot go on in the background; {log} says why. "
+            "`spotrun resume --local` continues it here."
+        )
+
+
+def remove_abandoned_writes(confirm: Callable[[list[Leftover]], bool]) -> list[Leftover]:
+    reason = "a process was killed while it wrote this"
+    found = [
+        Leftover(kind="file", id=str(each), region="local", sweep=None, reason=reason)
+        for each in local_bucket().abandoned_writes(_ABANDONED_S)
+    ]
+    if not found or not confirm(found):
+        return found
+    for each in found:
+        shutil.rmtree(each.id, ignore_errors=True)
+    return [replace(each, removed=not Path(each.id).exists()) for each in found]
