@@ -90,20 +90,20 @@ function showLeaderboard() {
 }
 
 function drawResults() {
-  const { points, note } = data.results;
+  const { points, axis, note } = data.results;
   say("results-note", note);
   if (!points.length) return null;
   const traces = [...new Set(points.map((point) => point.state))].map((state) => {
     const own = points.filter((point) => point.state === state);
     return {
       name: state, mode: "markers", hoverinfo: "text",
-      x: own.map((point) => point.usd), y: own.map((point) => point.value),
+      x: own.map((point) => point.cost), y: own.map((point) => point.value),
       text: own.map((point) => plain(point.label)),
       marker: { color: END_COLOURS[state] ?? GREY, size: points.length > 1000 ? 3 : 8, opacity: 0.75 },
     };
   });
   return draw("results", traces, {
-    xaxis: { title: { text: "USD for the trial" }, rangemode: "tozero", exponentformat: "none" },
+    xaxis: { title: { text: axis }, rangemode: "tozero", exponentformat: "none" },
     yaxis: { title: { text: plain(data.metric) } },
   });
 }
@@ -130,7 +130,7 @@ function drawTimeline() {
   const height = Math.min(700, 110 + Math.max(30 * instances.length, 11 * lanes));
   const middle = (each) => each.lane + (each.lanes - 1) / 2;
   const traces = [{
-    type: "bar", orientation: "h", name: "instance billed", marker: { color: "#e3e7ed" },
+    type: "bar", orientation: "h", name: "machine", marker: { color: "#e3e7ed" },
     base: instances.map((each) => each.from), x: instances.map((each) => each.to - each.from),
     y: instances.map(middle), width: instances.map((each) => each.lanes + 0.3),
     hovertext: instances.map((each) => plain(each.label)), hoverinfo: "text",
@@ -177,6 +177,12 @@ function drawAmounts(id, amounts) {
   });
 }
 
+function drawCost() {
+  if (!data.cost) return byId("cost-note").parentElement.remove();
+  say("cost-note", data.cost.note);
+  return Promise.all([drawAmounts("purposes", data.cost.purposes), drawAmounts("items", data.cost.items)]);
+}
+
 function drawBreakEven() {
   const { verdict, assumptions, lines, crossings, axis } = data.owning;
   say("verdict", verdict);
@@ -203,8 +209,6 @@ function drawBreakEven() {
 
 showSummary();
 showLeaderboard();
-say("cost-note", data.cost.note);
 Promise.all([
-  drawResults(), drawCurves(), drawTimeline(), drawBreakEven(),
-  drawAmounts("purposes", data.cost.purposes), drawAmounts("items", data.cost.items),
+  drawResults(), drawCurves(), drawTimeline(), drawBreakEven(), drawCost(),
 ]).then(() => { document.body.dataset.drawn = "yes"; });

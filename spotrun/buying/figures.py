@@ -53,11 +53,15 @@ def side_by_side(
         )
 
     spot_usd_h = work.spot_usd / work.gpu_hours
-    costs = [case.monthly_usd(hours, spot_usd_h) * work.gpu_hours / hours for case, hours in uses]
-    energy = [machine.monthly_kwh(case.utilization(h)) * work.gpu_hours / h for case, h in uses]
+    costs, energy = [], []
+    for (case, hours), factor in zip(uses, work.size_factors, strict=True):
+        months = work.gpu_hours * factor / hours
+        costs.append(case.monthly_usd(hours, spot_usd_h) * months)
+        energy.append(machine.monthly_kwh(case.utilization(hours)) * months)
     # A month's work that overflows to spot still ends with the month.
     longest_h = math.inf if sweep else HOURS_A_MONTH
     work_h = work.hours_on(machine.gpus)
+    own_h = [work_h * each / speed for each, speed in zip(work.size_factors, speeds, strict=True)]
     figures = Comparison(
         sweep=sweep.id if sweep else None,
         simulated=bool(sweep and sweep.simulated),
@@ -77,7 +81,7 @@ def side_by_side(
         owned=Way(
             cost_usd=spread(costs),
             cost_per_trial_usd=spread(usd / work.trial_count for usd in costs),
-            seconds=spread(3600 * min(longest_h, work_h / each) for each in speeds),
+            seconds=spread(3600 * min(longest_h, each) for each in own_h),
             fixed_usd_month=cases[0].fixed_usd_month,
             usd_per_gpu_hour=spread(case.usd_per_gpu_hour for case in cases),
             break_even_gpu_hours=None,
@@ -92,9 +96,9 @@ def side_by_side(
 
 def _rental_way(work: Work, usd: float) -> Way:
     return Way(
-        cost_usd=exactly(usd),
-        cost_per_trial_usd=exactly(usd / work.trial_count),
-        seconds=exactly(work.seconds),
+        cost_usd=spread(usd * each for each in work.size_factors),
+        cost_per_trial_usd=spread(usd * each / work.trial_count for each in work.size_factors),
+        seconds=spread(work.seconds * each for each in work.size_factors),
         fixed_usd_month=0,
         usd_per_gpu_hour=exactly(usd / work.gpu_hours) if work.gpu_hours else None,
         break_even_gpu_hours=None,

@@ -1,5 +1,6 @@
 """The user's own machines in a sweep: their price, and their speed as the sweep measured it."""
 
+import platform
 import statistics
 from collections import defaultdict
 from contextlib import suppress
@@ -13,9 +14,10 @@ from spotrun.buying.purchase import purchase
 from spotrun.cost.gpu_names import find_gpu
 from spotrun.cost.gpus import Gpu, gpu_of
 from spotrun.errors import InputError
-from spotrun.models.sweep import Sweep
+from spotrun.models.sweep import Host, Sweep
 from spotrun.report.wording import counted, duration
 from spotrun.spec.machine import MachineOptions
+from spotrun.spec.owned import LOCALHOST
 
 
 def priced(checked_target: CheckedTarget) -> CheckedTarget:
@@ -46,7 +48,7 @@ def as_measured(
     used = [kinds[name] for name in kinds.keys() & {i.instance_type for i in sweep.instances}]
     types = {kind.name for kind in used if kind.gpus and gpu_of(kind) == rented}
     rented_ids = {each.id for each in sweep.instances if each.instance_type in types}
-    hosts = {each.id: each for each in sweep.hosts if _known_gpu(each.gpu)}
+    hosts = {each.id: each for each in sweep.hosts if known_gpu(each.gpu)}
     seconds: defaultdict[str | None, list[float]] = defaultdict(list)  # By host; None is rented.
     for trial in sweep.trials:
         if trial.state != "succeeded" or len(trial.attempts) != 1:
@@ -57,8 +59,8 @@ def as_measured(
         elif ran_on in rented_ids:
             seconds[None].append(trial.run_seconds)
     given: dict[str, Any] = {key: value for key, value in options.items() if value is not None}
-    wanted = _known_gpu(given.get("gpu"))
-    alike = [h for h in hosts.values() if seconds[h.host] and wanted in (None, _known_gpu(h.gpu))]
+    wanted = known_gpu(given.get("gpu"))
+    alike = [h for h in hosts.values() if seconds[h.host] and wanted in (None, known_gpu(h.gpu))]
     is_another_machine = ("gpu" in given and not wanted) or "machine" in given or "speed" in given
     if not alike or not seconds[None] or is_another_machine:
         return options, []
@@ -69,23 +71,31 @@ def as_measured(
         f"took {duration(own_s)} on average, and {len(seconds[None]):,} rented ones "
         f"{duration(rented_s)}. Their parameters differ."
     )
-    own = {"gpu": host.gpu, "count": host.gpus} | _stated_machine(raw_spec, host.host)
-    if given.keys() & {"price", "gpu_price", "host_price"}:
-        own = {key: value for key, value in own.items() if not key.endswith("price")}
+    own = own_machine(raw_spec, host, given)
     return cast(MachineOptions, own | {"speed": rented_s / own_s} | given), [note]
 
 
-def _stated_machine(raw_spec: dict[str, Any], name: str) -> dict[str, Any]:
-    """Return the `machine` section of the host or Slurm cluster with this name."""
+def own_machine(raw_spec: dict[str, Any], host: Host, given: dict[str, Any]) -> dict[str, Any]:
+    """Return the host as `compare`'s options, without its prices if `given` has one."""
+    own = {"gpu": host.gpu, "count": host.gpus} | _stated_machine(raw_spec, host)
+    if given.keys() & {"price", "gpu_price", "host_price"}:
+        return {key: value for key, value in own.items() if not key.endswith("price")}
+    return own
+
+
+def _stated_machine(raw_spec: dict[str, Any], host: Host) -> dict[str, Any]:
+    """Return the `machine` section of the host, or of its Slurm cluster."""
     fleet = raw_spec.get("fleet") or {}
-    hosts = fleet.get("hosts") or []
-    for each in [*(hosts if isinstance(hosts, list) else [hosts]), fleet.get("slurm")]:
-        if isinstance(each, dict) and name in (each.get("host"), each.get("login")):
-            return each.get("machine") or {}
-    return {}
+    if host.job:
+        return (fleet.get("slurm") or {}).get("machine") or {}
+    listed = fleet.get("hosts") or []
+    entries = listed if isinstance(listed, list) else [listed]
+    machines = {each.get("host"): each.get("machine") for each in entries if isinstance(each, dict)}
+    is_this_machine = host.host == platform.node()
+    return machines.get(host.host) or (machines.get(LOCALHOST) if is_this_machine else {}) or {}
 
 
-def _known_gpu(name: object) -> Gpu | None:
+def known_gpu(name: object) -> Gpu | None:
     with suppress(ValueError):
         return find_gpu(str(name)) if name else None
     return None

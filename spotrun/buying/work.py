@@ -36,6 +36,8 @@ class Work:
     memory_gb: float | None = None  # What a trial needs on each GPU.
     fills_a_gpu: bool = True
     busy_share: float = 1  # The share of the billed GPU time in which trials ran.
+    # Work that was timed on another GPU is smaller or larger, at that one's low and high speed.
+    size_factors: tuple[float, float, float] = (1, 1, 1)
     trial_hours: list[float]  # One for each of a sweep's trials. A month's work has just one.
     assumptions: list[str]
     warnings: list[str] = field(default_factory=list)
@@ -92,7 +94,7 @@ def monthly_work(
 def sweep_work(sweep: Sweep, needs: TrialNeeds, memory_gb: float | None) -> Work | None:
     """Return the work that the sweep did on rented instances, or None if it did none."""
     sweep = replace(sweep, instances=[each for each in sweep.instances if not each.is_scheduler])
-    runs = _runs_by_instance(sweep)
+    runs = runs_by_machine(sweep)
     instances = [each for each in sweep.instances if each.id in runs]
     if not instances:
         return None
@@ -105,7 +107,7 @@ def sweep_work(sweep: Sweep, needs: TrialNeeds, memory_gb: float | None) -> Work
         if kind.gpus:
             # The agent spreads packed trials over the GPUs before it doubles up.
             spans = [(run.start, run.end) for run in runs[each.id]]
-            by_gpu[gpu_of(kind)] += _busy_s(spans, math.ceil(trial_gpus), kind.gpus) / 3600
+            by_gpu[gpu_of(kind)] += busy_s(spans, math.ceil(trial_gpus), kind.gpus) / 3600
     main_gpu = max(by_gpu, key=by_gpu.__getitem__, default=None)
     speeds = _speeds(instances, main_gpu, needs) if main_gpu else {}
     trial_hours: defaultdict[str, float] = defaultdict(float)
@@ -122,7 +124,7 @@ def sweep_work(sweep: Sweep, needs: TrialNeeds, memory_gb: float | None) -> Work
         trial_count=len(trial_hours),
         spot_usd=sweep.cost_usd - sum(_above_spot_usd(each, now) for each in sweep.instances),
         on_demand_usd=sweep.on_demand_cost_usd,
-        seconds=_busy_s([(start, min(end, now)) for start, end in lives], 1, 1),
+        seconds=busy_s([(start, min(end, now)) for start, end in lives], 1, 1),
         trial_gpus=trial_gpus,
         memory_gb=memory_gb or needs.gpu_memory,
         fills_a_gpu=needs.gpus >= 1 and mean_s >= FILLS_A_GPU_S,
@@ -133,7 +135,7 @@ def sweep_work(sweep: Sweep, needs: TrialNeeds, memory_gb: float | None) -> Work
     )
 
 
-def _runs_by_instance(sweep: Sweep) -> dict[str, list[_Run]]:
+def runs_by_machine(sweep: Sweep) -> dict[str, list[_Run]]:
     """Return the spans in which trials ran, without the work that interruptions lost."""
     runs = defaultdict(list)
     for trial in sweep.trials:
@@ -148,7 +150,7 @@ def _runs_by_instance(sweep: Sweep) -> dict[str, list[_Run]]:
     return runs
 
 
-def _busy_s(spans: Iterable[tuple[float, float]], units_each: int, capacity: int) -> float:
+def busy_s(spans: Iterable[tuple[float, float]], units_each: int, capacity: int) -> float:
     """Return the unit-seconds in use, if each span takes `units_each` of `capacity` units.
 
     Spans share units when they would otherwise exceed the capacity.

@@ -66,7 +66,7 @@ def cost(
     elif as_csv:
         print(spreadsheet.trials_csv(found, with_metrics=False), end="")
     else:
-        table = costs.groups_table(groups, names) if names else costs.trials_table(found)
+        table = costs.groups_table(found, groups, names) if names else costs.trials_table(found)
         summary = tables.bill_view(found, **costs.breakdown(found))
         output.show(tables.headline(found), table, "", summary)
 

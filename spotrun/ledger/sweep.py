@@ -258,7 +258,7 @@ class Ledger:
         self.history.progress[writer] = segment.progress
         self.history.saved_at[writer] = segment.saved_at
         self.history.summaries[writer] = segment.summaries
-        if segment.usage:
+        if segment.usage and not self.manifest.is_local:  # A folder charges for no request.
             self.history.usage[writer] = segment.usage
         if len(events) >= SEGMENT_EVENTS:
             self._full_segments.add(entry.key)

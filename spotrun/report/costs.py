@@ -11,6 +11,7 @@ from spotrun.errors import InputError, suggest
 from spotrun.models.sweep import Sweep, Trial
 from spotrun.report import tables, wording
 from spotrun.report.leaderboard import param_names, varying_params
+from spotrun.report.summary import known_sum
 
 PURPOSES = {
     "useful_usd": "useful compute",
@@ -21,6 +22,7 @@ PURPOSES = {
 AMOUNTS = [*PURPOSES, "cost_usd", "on_demand_cost_usd"]
 
 _HEADINGS = [">useful", ">lost", ">overhead", ">S3", ">cost", ">on-demand"]
+_LOCAL_HEADINGS = [">time", ">wear and power"]
 
 
 def by_purpose(sweep: Sweep) -> dict[str, float]:
@@ -67,10 +69,11 @@ def grouped(sweep: Sweep, names: Sequence[str]) -> list[dict[str, Any]]:
             "params": json.loads(values),
             "trials": len(trials),
             **{field: _sum(trials, field) for field in ["run_seconds", *AMOUNTS]},
+            "owned_cost_usd": known_sum(trial.owned_cost_usd for trial in trials),
         }
         for values, trials in groups.items()
     ]
-    return sorted(rows, key=lambda row: -row["cost_usd"])
+    return sorted(rows, key=lambda row: (-row["cost_usd"], -row["run_seconds"]))
 
 
 def trials_table(sweep: Sweep) -> RenderableType:
@@ -79,19 +82,25 @@ def trials_table(sweep: Sweep) -> RenderableType:
         [
             trial.id,
             *(wording.param(trial.params.get(name, "")) for name in names),
-            *_figures(vars(trial)),
+            *_figures(sweep, vars(trial)),
         ]
         for trial in sweep.trials
     ]
-    return tables.table(["trial", *names, *_HEADINGS], rows)
+    return tables.table(["trial", *names, *_headings(sweep)], rows)
 
 
-def groups_table(groups: list[dict[str, Any]], names: Sequence[str]) -> RenderableType:
+def groups_table(
+    sweep: Sweep, groups: list[dict[str, Any]], names: Sequence[str]
+) -> RenderableType:
     rows = [
-        [*(group["params"].get(name, "") for name in names), group["trials"], *_figures(group)]
+        [
+            *(group["params"].get(name, "") for name in names),
+            group["trials"],
+            *_figures(sweep, group),
+        ]
         for group in groups
     ]
-    return tables.table([*names, ">trials", *_HEADINGS], rows)
+    return tables.table([*names, ">trials", *_headings(sweep)], rows)
 
 
 def breakdown(sweep: Sweep) -> dict[str, str]:
@@ -103,6 +112,8 @@ def breakdown(sweep: Sweep) -> dict[str, str]:
             for name, usd in amounts.items()
         )
 
+    if sweep.local:
+        return {"stored": f"{wording.size(sweep.bill.stored_bytes or 0)} in {sweep.location}"}
     facts = {"spent on": listed(by_purpose(sweep)), "billed as": listed(by_item(sweep))}
     if sweep.bill.stored_bytes and sweep.bill.storage_usd_month:
         size = wording.size(sweep.bill.stored_bytes)
@@ -119,5 +130,12 @@ def _sum(trials: list[Trial], field: str) -> float:
     return sum((getattr(trial, field) for trial in trials), 0.0)
 
 
-def _figures(row: dict[str, Any]) -> list[str]:
+def _headings(sweep: Sweep) -> list[str]:
+    return _LOCAL_HEADINGS if sweep.local else _HEADINGS
+
+
+def _figures(sweep: Sweep, row: dict[str, Any]) -> list[str]:
+    if sweep.local:
+        usd = row["owned_cost_usd"]
+        return [wording.duration(row["run_seconds"]), "unknown" if usd is None else f"{usd:.4f}"]
     return [f"{row[field]:.4f}" for field in AMOUNTS]

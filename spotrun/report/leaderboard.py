@@ -35,6 +35,8 @@ def standings(sweep: Sweep, metrics_shown: int) -> tuple[list[str], list[list[Ce
             _row(trial.id, trial, names, [_metric_cell(sweep, trial, name) for name in metrics])
             for trial in ranked(sweep)
         ]
+    if sweep.local:  # Nothing is billed.
+        return [*headings, "state", ">time"], [row[:-1] for row in rows]
     return [*headings, "state", ">time", ">cost"], rows
 
 

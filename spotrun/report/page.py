@@ -40,7 +40,7 @@ def page(sweep: Sweep, curves: list[tuple[Trial, Curve]], comparison: Comparison
         "results": _results(sweep, names),
         "curves": _curves(sweep, curves, names),
         "timeline": timeline(sweep, now),
-        "cost": _cost(sweep),
+        "cost": None if sweep.local else _cost(sweep),
         "owning": _owning(comparison),
     }
     return template(
@@ -81,6 +81,8 @@ def _tiles(sweep: Sweep, names: list[str], now: datetime) -> list[tuple[str, str
         ("On on-demand", money(sweep.on_demand_cost_usd), wording.saving(sweep)),
         ("Time", duration(elapsed_s(sweep, now)), f"{instances}, {reclaimed} reclaimed"),
     ]
+    if sweep.local:
+        tiles[2:] = [("Time", duration(elapsed_s(sweep, now)), "from the first start")]
     if sweep.hosts:
         usd = sweep.owned_cost_usd
         tiles.append(("Own machines", "?" if usd is None else money(usd), wording.owned(sweep)))
@@ -115,7 +117,7 @@ def _leaderboard(sweep: Sweep) -> dict[str, Any]:
 def _results(sweep: Sweep, names: list[str]) -> dict[str, Any]:
     points = [
         {
-            "usd": trial.cost_usd,
+            "cost": trial.run_seconds / 60 if sweep.local else trial.cost_usd,
             "value": trial.score,
             "state": trial.state,
             "label": _label(trial.id, trial.params, names),
@@ -126,7 +128,8 @@ def _results(sweep: Sweep, names: list[str]) -> dict[str, Any]:
     note = f"{'Higher' if sweep.goal == 'maximize' else 'Lower'} is better."
     if missing := sum(bool(trial.attempts) for trial in sweep.trials) - len(points):
         note += f" Left out, with no value: {counted(missing, 'trial')}."
-    return {"points": points, "note": note if points else _why_no_values(sweep)}
+    axis = "Minutes for the trial" if sweep.local else "USD for the trial"
+    return {"points": points, "axis": axis, "note": note if points else _why_no_values(sweep)}
 
 
 def _curves(sweep: Sweep, curves: list[tuple[Trial, Curve]], names: list[str]) -> dict[str, Any]:

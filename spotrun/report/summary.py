@@ -53,7 +53,7 @@ def summarise(ledger: Ledger, now: float) -> Sweep:
                 lost_usd=share.lost,
                 overhead_usd=share.overhead,
                 s3_usd=share.s3,
-                owned_cost_usd=_known_sum(owned_usd.get(trial.id, [])),
+                owned_cost_usd=known_sum(owned_usd.get(trial.id, [])),
                 attempts=[_attempt(each, instances.get(each.rental)) for each in attempts],
                 score=reported.score(job),
                 metric_source=reported.summary.source if reported.summary else None,
@@ -87,7 +87,7 @@ def summarise(ledger: Ledger, now: float) -> Sweep:
         bill=_free_bill(division) if manifest.is_local else _bill(history, division, now),
         estimated_remaining_usd=rest[0] if rest else None,
         estimated_remaining_seconds=rest[1] if rest else None,
-        owned_cost_usd=_known_sum(each.cost_usd for each in hosts),
+        owned_cost_usd=known_sum(each.cost_usd for each in hosts),
         early_stopping_saved_usd=saved_usd,
         early_stopping_saved_seconds=saved_s,
         repeat=manifest.job.repeat,
@@ -281,7 +281,7 @@ def _owned_shares(history: History, hosts: list[Host], now: float) -> dict[str, 
     return shares
 
 
-def _known_sum(amounts: Iterable[float | None]) -> float | None:
+def known_sum(amounts: Iterable[float | None]) -> float | None:
     listed = list(amounts)
     return None if None in listed else sum(filter(None, listed), 0.0)
 

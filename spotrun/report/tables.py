@@ -233,7 +233,8 @@ def _resume_facts(sweep: Sweep) -> dict[str, str]:
     if sweep.estimated_remaining_usd is not None:
         cost = money(sweep.estimated_remaining_usd)
         time = duration(sweep.estimated_remaining_seconds or 0)
-        facts["the rest"] = f"about {cost} and {time}, as measured so far"
+        rest = time if sweep.local else f"{cost} and {time}"
+        facts["the rest"] = f"about {rest}, as measured so far"
     return facts | {"to go on": wording.how_to_resume(sweep)}
 
 

@@ -30,7 +30,7 @@ def timeline(sweep: Sweep, now: datetime) -> dict[str, Any]:
     """Return a band for each machine and a bar for each attempt, for report.js to draw."""
     bands = _bands(sweep)
     if not bands:
-        return {"instances": [], "note": "No instance was rented."}
+        return {"instances": [], "note": "No machine has started."}
     origin = min(each.start for each in bands)
     whole_s = elapsed_s(sweep, now)
     unit = next((name for name, size in _UNITS.items() if whole_s > 3 * size), "Seconds")
@@ -69,7 +69,7 @@ def timeline(sweep: Sweep, now: datetime) -> dict[str, Any]:
         "attempts": attempts,
         "lanes": first_lane,
         "unit": unit,
-        "note": "Each band is an instance, and each bar an attempt at a trial. Drag to zoom.",
+        "note": "Each band is a machine, and each bar an attempt at a trial. Drag to zoom.",
     }
 
 

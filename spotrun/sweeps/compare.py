@@ -3,10 +3,12 @@
 from dataclasses import replace
 from typing import Any, Unpack
 
+from spotrun import resources
 from spotrun.aws.cloud import chosen_cloud
 from spotrun.aws.errors import as_cloud_errors
 from spotrun.buying import figures
 from spotrun.buying.hosts import as_measured
+from spotrun.buying.local import LocalComparison
 from spotrun.buying.offers import gpu_offers, named_offer, nearest_offer, option
 from spotrun.buying.purchase import purchase
 from spotrun.buying.work import monthly_work, sweep_work
@@ -35,16 +37,17 @@ def compare(
 ) -> Comparison:
     """Compare spot, on-demand and a machine of your own, for a sweep or for a month's work.
 
-    With `gpu_hours` and no `sweep`, it prices a month's work and needs no AWS account.
+    With `gpu_hours` and no `sweep`, it prices a month's work and needs no AWS account. For a local
+    sweep, it prices renting by the times that were measured here.
 
     Args:
         sweep: A sweep's id, a unique prefix of its id, or its name. If `gpu_hours` is left out
             too, the default is the latest sweep.
         gpu_hours: How many rented GPU-hours of such work you have in a month.
         memory: The GPU memory that a trial needs, in GB or as text such as "20GB".
-        rent: The GPU or instance type to rent, for a month's work only. The default is the
-            machine's GPU, or else the nearest to it in speed.
-        region: The region to rent in, for a month's work only. The default is your usual region.
+        rent: The GPU or instance type to rent, for a month's work or a local sweep. The default
+            is the machine's GPU, or else the nearest to it in speed.
+        region: The region to rent in, likewise. The default is your usual region.
         duration: How long a trial takes, in seconds or as text such as "2h", for a month's work
             only. The default is an hour.
         **machine: The machine that you would own. `machine` is a machine file or an example's
@@ -78,7 +81,9 @@ def compare(
         trial_s = 3600 if duration is None else option("duration", _seconds, duration)
         work = monthly_work(offer, hours, trial_s, bought.machine.gpus, memory_gb)
         return figures.side_by_side(None, work, rented, bought, hours)
-    for name, value in [("rent", rent), ("region", region), ("duration", duration)]:
+    is_local = resources.is_on("SPOTRUN_LOCAL")
+    unused = {"duration": duration} | ({} if is_local else {"rent": rent, "region": region})
+    for name, value in unused.items():
         if value is not None:
             raise InputError(f"--{name} is for --gpu-hours with no sweep. A sweep has its own.")
     try:
@@ -88,7 +93,10 @@ def compare(
     except SpotrunError as error:
         raise type(error)(f"{error}\n`compare --gpu-hours N` needs no sweep or account.") from error
     found = read_sweep(cloud, ledger)
-    return compare_sweep(found, ledger.settings.spec, gpu_hours=hours, memory=memory, **machine)
+    spec = ledger.settings.spec
+    return compare_sweep(
+        found, spec, gpu_hours=hours, memory=memory, rent=rent, region=region, **machine
+    )
 
 
 def compare_sweep(
@@ -97,12 +105,18 @@ def compare_sweep(
     *,
     gpu_hours: float | None = None,
     memory: float | str | None = None,
+    rent: str | None = None,
+    region: str | None = None,
     **machine: Unpack[MachineOptions],
 ) -> Comparison:
     """Do `compare`'s work for a sweep that has already been read. It makes no call to AWS."""
     hours, memory_gb = _parse_hours_and_memory(gpu_hours, memory)
     stored = raw_spec.get("trial") or {}  # A later release may have added keys, so pick ours.
-    needs = TrialNeeds.model_validate({k: stored.get(k) for k in ("gpus", "gpu_memory", "speed")})
+    ours = ("gpus", "cpus", "gpu_memory", "speed")
+    needs = TrialNeeds.model_validate({key: stored.get(key) for key in ours})
+    if sweep.local:
+        local = LocalComparison(sweep, needs, rent, region)
+        return local.compare(raw_spec, hours, memory_gb, machine)
     work = sweep_work(sweep, needs, memory_gb)
     if work and work.gpu:
         machine, notes = as_measured(sweep, raw_spec, work.gpu, machine)

@@ -9,6 +9,7 @@ import pytest
 from memory_store import MemoryStore
 
 from spotrun.aws.cloud import Cloud
+from spotrun.ledger.folder import FolderStore
 from spotrun.ledger.records import Claim, dump
 from spotrun.ledger.s3 import PART_BYTES, S3Store
 from spotrun.ledger.store import Store
@@ -24,12 +25,14 @@ class Abandoned(Exception):
     pass
 
 
-@pytest.fixture(params=["memory", "s3"])
-def buckets(request):
+@pytest.fixture(params=["memory", "folder", "s3"])
+def buckets(request, tmp_path_factory):
     """Two buckets of the same storage, with no prefix."""
     if request.param == "memory":
         first = MemoryStore()
         return first, first.other_bucket("other")
+    if request.param == "folder":
+        return tuple(FolderStore(tmp_path_factory.mktemp("ledger") / "new") for _ in range(2))
     request.getfixturevalue("sandbox")
     s3 = Cloud().s3("us-east-1")
     for name in ("store-contract", "store-contract-other"):
@@ -95,7 +98,7 @@ def test_a_write_replaces_the_whole_object(store, body):
     assert store.read("a") == body
 
 
-@pytest.mark.parametrize("key", ["a b+c", "50%20&<x>?#", "é/名前", "a//b"])
+@pytest.mark.parametrize("key", ["a b+c", "50%20&<x>?#", "é/名前", "a//b", "a%d/b%f", ".staging/a"])
 def test_an_unusual_key_is_kept_as_it_is(store, key):
     fill(store, key)
     assert (store.read(key), listed(store)) == (key.encode(), [key])

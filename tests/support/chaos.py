@@ -20,16 +20,18 @@ import traceback
 from collections import Counter
 from contextlib import ExitStack, suppress
 from dataclasses import asdict
+from functools import partial
 from pathlib import Path
 
 import pytest
 from accounts import client
 from botocore.exceptions import BotoCoreError, ClientError
-from chaos_sweeps import DISK_FILLER, REGIONS, SMALL_FILES, Setting, undisturbed_values
+from chaos_sweeps import REGIONS, Setting, check_trial
 from disks import unmount_under
 from fast_sandbox import agent_of, fast_sandbox, live_instances, processes_of
 from helpers import cli, cli_json, wait_for
 from isolation import isolate
+from local_chaos import run_local_seed
 from owned import files_on, own_machine, processes_on
 
 from spotrun.agent import procfs
@@ -256,26 +258,10 @@ class Chaos:
         assert sorted(trial["params"]["n"] for trial in sweep["trials"]) == self.setting.trials
         cli("pull", "--to", "pulled")
         for trial in sweep["trials"]:
-            self.check_trial(trial, sweep["warnings"])
+            check_trial(self.setting, trial, sweep["warnings"])
         assert not any(map(processes_of, meter))
         ends = Counter(each["end"] for trial in sweep["trials"] for each in trial["attempts"])
         return {**check_bill(sweep, meter), "ends": ends, "faults": self.struck}
-
-    def check_trial(self, trial, warnings):
-        n, setting = trial["params"]["n"], self.setting
-        *earlier, last = [attempt["end"] for attempt in trial["attempts"]]
-        assert set(earlier) <= {"interrupted", "lost"}, (n, earlier, last)
-        values = undisturbed_values(n)
-        if last == "stopped" and setting.stops_early:
-            assert trial["metrics"]["value"] in values
-        elif setting.fills_disk and n == DISK_FILLER:
-            assert last == "failed"
-            assert any(trial["id"] in each and "filled the disk" in each for each in warnings)
-        else:
-            assert (last, trial["metrics"]["value"]) == ("succeeded", values[-1]), (n, last)
-            pulled = {f.name: f.read_text() for f in Path("pulled", trial["id"]).glob("output/*")}
-            files = range(SMALL_FILES if setting.has_many_files else 0)
-            assert pulled == {f"{i}.txt": str(values[-1] + i) for i in files}, (trial, pulled)
 
 
 def check_bill(sweep, meter):
@@ -344,12 +330,12 @@ def run_seed(seed, folder, *, setting=None, faults=None, without=None):
         return outcome
 
 
-def _try_seed(seed):
+def _try_seed(is_local, seed):
     isolate()
     folder = Path(tempfile.mkdtemp(prefix=f"chaos-{seed}-"))
-    about = {"seed": seed, "setting": asdict(Setting.of(seed))}
+    about = {"seed": seed} | ({} if is_local else {"setting": asdict(Setting.of(seed))})
     try:
-        outcome = run_seed(seed, folder)
+        outcome = (run_local_seed if is_local else run_seed)(seed, folder)
     except Exception:
         return {**about, "failure": traceback.format_exc(), "folder": str(folder)}
     shutil.rmtree(folder)
@@ -361,11 +347,12 @@ def main():
     parser.add_argument("--seeds", type=int, default=50)
     parser.add_argument("--start", type=int, default=1)
     parser.add_argument("--jobs", type=int, default=3)
+    parser.add_argument("--local", action="store_true")
     arguments = parser.parse_args()
     seeds = range(arguments.start, arguments.start + arguments.seeds)
     failures = 0
     with multiprocessing.Pool(arguments.jobs, maxtasksperchild=1) as pool:
-        for outcome in pool.imap_unordered(_try_seed, seeds):
+        for outcome in pool.imap_unordered(partial(_try_seed, arguments.local), seeds):
             failures += "failure" in outcome
             print(json.dumps(outcome), flush=True)
     print(f"{len(seeds) - failures} of {len(seeds)} seeds passed.", file=sys.stderr)

@@ -3,6 +3,7 @@
 import json
 import random
 from dataclasses import dataclass
+from pathlib import Path
 
 from disks import MOUNT_SMALL_DISK, can_mount
 from helpers import project
@@ -119,3 +120,21 @@ class Setting:
         if self.fills_disk:
             spec["setup"] = MOUNT_SMALL_DISK
         return project(folder, json.dumps(spec), train=TRAIN)
+
+
+def check_trial(setting, trial, warnings):
+    """Checks a trial's JSON, and its files in the folder `pulled`."""
+    n = trial["params"]["n"]
+    *earlier, last = [attempt["end"] for attempt in trial["attempts"]]
+    assert set(earlier) <= {"interrupted", "lost"}, (n, earlier, last)
+    values = undisturbed_values(n)
+    if last == "stopped" and setting.stops_early:
+        assert trial["metrics"]["value"] in values
+    elif setting.fills_disk and n == DISK_FILLER:
+        assert last == "failed"
+        assert any(trial["id"] in each and "filled the disk" in each for each in warnings)
+    else:
+        assert (last, trial["metrics"]["value"]) == ("succeeded", values[-1]), (n, last)
+        pulled = {f.name: f.read_text() for f in Path("pulled", trial["id"]).glob("output/*")}
+        files = range(SMALL_FILES if setting.has_many_files else 0)
+        assert pulled == {f"{i}.txt": str(values[-1] + i) for i in files}, (trial, pulled)

@@ -3,6 +3,7 @@ import sys
 import pytest
 from chaos import run_seed
 from chaos_sweeps import Setting
+from local_chaos import run_local_seed
 
 pytestmark = [pytest.mark.waits, pytest.mark.skipif(sys.platform != "linux", reason="needs /proc")]
 
@@ -10,6 +11,12 @@ pytestmark = [pytest.mark.waits, pytest.mark.skipif(sys.platform != "linux", rea
 @pytest.mark.parametrize("seed", [1, pytest.param(6, marks=pytest.mark.slow)])
 def test_nothing_is_lost_leaked_or_overspent(tmp_path, seed):
     assert run_seed(seed, tmp_path)["budget_used"] <= 1
+
+
+@pytest.mark.slow
+def test_a_local_sweep_loses_nothing_to_any_fault(tmp_path):
+    faults = ["kill_agent", "freeze_scheduler", "freeze_agent", "ctrl_c", "power_cut"]
+    assert run_local_seed(1, tmp_path, faults)["ends"]["lost"]
 
 
 @pytest.mark.slow

@@ -122,4 +122,4 @@ def test_ten_thousand_trials_can_be_sorted_and_paged(tmp_path, browser):
 def test_a_sweep_that_ran_nothing_has_a_report(tmp_path, browser):
     with opened(browser, written(tmp_path, sweep_of())) as tab:
         assert column(tab, "state") == ["pending"] * 3
-        assert tab.inner_text("#timeline-note") == "No instance was rented."
+        assert tab.inner_text("#timeline-note") == "No machine has started."

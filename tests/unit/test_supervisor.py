@@ -83,7 +83,7 @@ def follow(monkeypatch):
             say_once=messages.append,
         )
         target = CheckedTarget(cluster, "python3", {}, [[]], "")
-        fleet = backend.SshBackend(context, None, [target], None)
+        fleet = backend.SshBackend(context, SimpleNamespace(), [target], None)
         fleets.append(fleet)
         history.apply(events)
 
