@@ -8,6 +8,7 @@ from rich.live import Live
 from rich.progress_bar import ProgressBar
 
 from spotrun.cli import output
+from spotrun.cli.job_summary import write_job_summary
 from spotrun.models.plan import Plan
 from spotrun.models.sweep import Instance, Sweep, Trial
 from spotrun.report import tables, wording
@@ -43,6 +44,7 @@ def watch(run: Callable[..., Sweep], verb: str, *, ask: bool, detach: bool, as_j
         sweep = run(confirm=view.confirm, on_update=view.update, on_message=view.say)
     is_detached = detach and _is_working(sweep)
     view.conclude(sweep, is_detached=is_detached)
+    write_job_summary(sweep)
     if as_json:
         output.print_json(sweep.to_json())
     return 0 if sweep.succeeded or (is_detached and not sweep.reason) else 1
