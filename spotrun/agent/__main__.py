@@ -63,21 +63,24 @@ def main() -> None:
             sys.exit("No trial finished or saved within the time limit. Raise `fleet.slurm.time`")
 
 
-def _open_bucket(assignment: Assignment, borrowed: own_machine.FileCredentials | None) -> Store:
-    if assignment.is_local:
+def _open_bucket(assignment: Assignment, aws: boto3.Session | None) -> Store:
+    if not aws:
         return FolderStore(assignment.bucket)
-    session = borrowed.session() if borrowed else _session_with_credentials()
-    s3 = session.client("s3", assignment.bucket_region, config=S3_CONFIG)
+    s3 = aws.client("s3", assignment.bucket_region, config=S3_CONFIG)
     return S3Store(s3, assignment.bucket)
 
 
 def _report_in(folder: Path, assignment: Assignment) -> Worker:
     borrows = assignment.owned and assignment.owned.borrows_credentials
     borrowed = own_machine.FileCredentials(folder / CREDENTIALS_FILE) if borrows else None
-    bucket = _open_bucket(assignment, borrowed)
+    aws = None
+    if not assignment.is_local:
+        aws = borrowed.session() if borrowed else _session_with_credentials()
+    bucket = _open_bucket(assignment, aws)
     ledger = with_retries(lambda: Ledger(bucket, assignment.sweep), timings.report_in_s)
     ledger.require_whole()
-    worker = Worker(folder, assignment, ledger, borrowed.are_fresh if borrowed else lambda: True)
+    may_claim = borrowed.are_fresh if borrowed else lambda: True
+    worker = Worker(folder, assignment, ledger, may_claim, aws)
     signal.signal(signal.SIGTERM, lambda *_: worker.shutdown.machine_going_down())
     if assignment.owned:
         own_machine.heed_slurm(worker.shutdown, assignment.job.grace_s)

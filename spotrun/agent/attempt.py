@@ -177,6 +177,10 @@ class Attempt:
         except OSError as error:
             self._log.say(f"Cannot start {argv[0]}: {error.strerror}.")
             return
+        except Broken as broken:
+            self._exit_status = None
+            self._blame_instance(broken)
+            return
         # Two threads, so that a long upload of one kind does not hold up the other.
         for sync in (self._sync_logs, partial(self._sync_checkpoint, process)):
             self._syncers.append(

@@ -12,7 +12,7 @@ from spotrun.agent.image import image_path
 
 _INJECTED = Path(__file__).resolve().with_name("injected")
 
-_PTH = (
+PTH = (
     f"import os, sys; 'SPOTRUN_PARAMS' in os.environ and os.path.isdir({str(_INJECTED)!a}) and "
     f"(sys.path.append({str(_INJECTED)!a}), __import__('spotrun_watch'))\n"
 )
@@ -28,4 +28,4 @@ def plant_in(prefix: Path) -> None:
     if prefix.resolve().is_relative_to(image_path("").resolve()):
         for packages in prefix.glob("lib/python3*/site-packages"):
             with suppress(OSError):
-                (packages / "spotrun.pth").write_text(_PTH)
+                (packages / "spotrun.pth").write_text(PTH)

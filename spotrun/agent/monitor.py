@@ -50,6 +50,7 @@ class Monitor:
         self._notices = Notices(is_on_ec2=not assignment.owned)
         self._rebalance = ""
         self._phase: Phase | None = None
+        self._detail = ""
         self._beat_at = self._ticked_at = time.monotonic()
         self._back_at = -float("inf")
 
@@ -70,8 +71,8 @@ class Monitor:
 
     def enter(self, phase: Phase, detail: str = "") -> None:
         with self._lock:
-            if self._phase not in (phase, "reclaimed"):
-                self._phase = phase
+            if self._phase != "reclaimed" and (phase, detail) != (self._phase, self._detail):
+                self._phase, self._detail = phase, detail
                 self.journal.append(AgentPhase(self._rental, time.time(), phase, detail))
 
     def is_steady(self) -> bool:

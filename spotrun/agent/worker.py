@@ -11,6 +11,8 @@ from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
+import boto3
+
 from spotrun.agent import data, image, own_machine
 from spotrun.agent.assignment import (
     ATTEMPTS_FOLDER,
@@ -29,9 +31,9 @@ from spotrun.agent.monitor import Monitor
 from spotrun.agent.queue import Queue, Work
 from spotrun.agent.redaction import Redactor, take_secrets
 from spotrun.agent.retry import with_retries
-from spotrun.agent.runtimes.base import Runtime, SetupFailed
+from spotrun.agent.runtimes.base import SetupFailed, UnusableImage
+from spotrun.agent.runtimes.choice import runtime_for
 from spotrun.agent.runtimes.environment import write_shell_settings
-from spotrun.agent.runtimes.native import NativeRuntime
 from spotrun.agent.shutdown import Shutdown
 from spotrun.agent.slots import Slot, make_slots
 from spotrun.agent.spool import ResultSpool
@@ -42,7 +44,7 @@ from spotrun.errors import CloudError
 from spotrun.ledger import keys
 from spotrun.ledger.errors import STORE_ERRORS
 from spotrun.ledger.files import log_tail
-from spotrun.ledger.records import FIRST_FORMAT_WITH_ARCHIVES, Ended, Phase, Stop
+from spotrun.ledger.records import AWAITS_IMAGE, FIRST_FORMAT_WITH_ARCHIVES, Ended, Phase, Stop
 from spotrun.ledger.sweep import Ledger
 from spotrun.timings import timings
 
@@ -51,7 +53,12 @@ _GPU_POLL_S = 0.1
 
 class Worker:
     def __init__(
-        self, folder: Path, assignment: Assignment, ledger: Ledger, may_claim: Callable[[], bool]
+        self,
+        folder: Path,
+        assignment: Assignment,
+        ledger: Ledger,
+        may_claim: Callable[[], bool],
+        aws: boto3.Session | None = None,
     ) -> None:
         self._folder = folder
         self._assignment = assignment
@@ -74,7 +81,7 @@ class Worker:
             ledger, monitor.journal, assignment, monitor.is_steady, may_claim, spooled
         )
         self._check_health = partial(check_health, folder, assignment.gpu_names)
-        self._runtime: Runtime = NativeRuntime(folder, is_owned=bool(assignment.owned))
+        self._runtime = runtime_for(folder, assignment, ledger.manifest, aws, self._may_go_on)
         self._code = Code(folder / CODE_FOLDER)
         self._slots = make_slots(assignment.slots, assignment.devices)
         self._free_slots = deque(self._slots)
@@ -92,7 +99,7 @@ class Worker:
             for event in own_machine.introduction(self._assignment, self._ledger.history):
                 self._ledger.history.apply([event])
                 self._monitor.journal.append(event)
-        self._monitor.enter("setup")
+        self._monitor.enter("setup", AWAITS_IMAGE if self._job.container else "")
         self._monitor.journal.flush()
 
     def run(self) -> None:
@@ -101,9 +108,7 @@ class Worker:
         try:
             image.wait_for_boot()
             self._check_health()
-            data_variable = {"SPOTRUN_DATA": str(self._folder / DATA_FOLDER)}
-            shared = self._runtime.prepare(self._job.env | self._secrets | data_variable)
-            if env := self._set_up(shared):
+            if (shared := self._prepare()) and (env := self._set_up(shared)):
                 write_shell_settings(self._folder / SHELL_FILE, env, self._code.folder)
                 with_retries(monitor.upload_log)  # an idle instance is ended with no warning
                 self._run_trials(env)
@@ -116,6 +121,7 @@ class Worker:
         except Exception as error:
             logging.exception("The agent crashed.")
             fault = f"its agent crashed ({error}); `spotrun logs` shows more"
+        self._runtime.close()
         if self.shutdown.signalled and not is_owned:  # where it is a notice
             fault = "its agent got SIGTERM, from a shutdown or from a command like `pkill python`"
         with suppress(own_machine.Expired):
@@ -137,6 +143,30 @@ class Worker:
         name = self._assignment.rental
         is_retired = history.is_retired(name) or name in history.control.released
         return not (self.shutdown.is_forced or is_called_off or is_retired)
+
+    def _prepare(self) -> dict[str, str] | None:
+        """Returns the environment for `setup`, unless the container's image stops the sweep."""
+        data_variable = {"SPOTRUN_DATA": str(self._folder / DATA_FOLDER)}
+        try:
+            env = self._runtime.prepare(self._job.env | self._secrets | data_variable)
+        except UnusableImage as error:
+            is_a_host = self._assignment.owned and not self._assignment.is_local
+            if is_a_host:  # whose logins and processor may differ from every other machine's
+                raise Broken(str(error)) from error
+            stop = Stop(time.time(), "failed", f"`container` cannot be used: {error}.")
+            logging.warning("%s", stop.reason)
+            if self._has_instance_at_work():
+                raise Broken(str(error)) from error
+            with_retries(lambda: self._ledger.request_stop(stop))
+            return None
+        if self._job.container and not self.shutdown.begun:
+            self._monitor.enter("setup")  # This lets the scheduler launch the other instances.
+            with_retries(self._monitor.journal.flush)
+        return env
+
+    def _has_instance_at_work(self) -> bool:
+        with_retries(self._ledger.read_journals)
+        return any(r.phase == "working" and not r.ended for r in self._ledger.history.rentals())
 
     def _set_up(self, env: dict[str, str]) -> dict[str, str] | None:
         """Returns the trials' environment, if they are to run."""

@@ -69,6 +69,7 @@ class Job:
     checkpoint_paths: list[str] = field(default_factory=list)  # in the working folder
     resume_args: str | None = None
     output_rules: list[OutputRule] = field(default_factory=list)
+    container: str | None = None  # the name of a Docker image
 
 
 @dataclass(frozen=True)
@@ -334,12 +335,15 @@ class Priced:
     usd_h: float
 
 
+AWAITS_IMAGE = "it does not have the container's image yet"
+
+
 @dataclass(frozen=True)
 class AgentPhase:
     rental: str
     at: float
     phase: Phase
-    detail: str = ""  # why it crashed
+    detail: str = ""  # why it crashed, or AWAITS_IMAGE
 
 
 @dataclass(frozen=True)

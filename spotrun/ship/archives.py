@@ -17,7 +17,7 @@ from spotrun.ship.selection import Selection, unreadable
 _OWN_MODULES = ["__init__.py", "command.py", "errors.py", "startup.py", "timings.py"]
 _OWN_PARTS = [*_OWN_MODULES, "agent", "ledger", "metrics"]
 _LIBRARIES = ["boto3", "botocore", "s3transfer", "jmespath", "dateutil", "urllib3", "six"]
-_SERVICES = {"s3", "sts"}
+_SERVICES = {"ecr", "s3", "sts"}
 _ENTRY_POINT = b"""from spotrun.startup import collect_garbage_less
 
 collect_garbage_less()

@@ -6,17 +6,25 @@ import textwrap
 import time
 
 import pytest
+from fake_docker import StandIn
 from helpers import is_running, wait_for, write
 
 from spotrun import command
 from spotrun.agent.runtimes import native
 from spotrun.agent.runtimes.base import SetupFailed
+from spotrun.agent.runtimes.docker.runtime import Container, DockerRuntime
 from spotrun.agent.workspace import Code, Workspace
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="needs /proc")
 
+
+def docker_runtime(folder):
+    """With a stand-in for Docker. tests/system/test_real_docker.py has the real one."""
+    return DockerRuntime(folder, Container("lab/trainer"), lambda: True)
+
+
 # Each is called with the agent's folder.
-RUNTIMES = [native.NativeRuntime]
+RUNTIMES = [native.NativeRuntime, docker_runtime]
 
 TRAINER = """
     import os, signal, sys
@@ -80,10 +88,14 @@ def agent(request, tmp_path, monkeypatch):
     monkeypatch.setenv("PATH", os.path.dirname(sys.executable), prepend=os.pathsep)
     # A real subreaper would kill pytest's other children, such as a sandbox, as strays.
     monkeypatch.setattr(native, "Subreaper", lambda: None)
+    docker = StandIn(tmp_path / "docker")
+    monkeypatch.setenv("PATH", str(docker.bin), prepend=os.pathsep)
     agent = Agent(request.param(tmp_path), tmp_path)
     yield agent
     for process in agent.processes:
         process.kill()
+    agent.runtime.close()
+    assert docker.left == []
 
 
 def test_a_trial_has_python_the_users_variables_and_a_scratch_folder(agent):
@@ -104,9 +116,13 @@ def test_a_trial_that_a_signal_ends_seems_killed(agent):
     assert (process.exit_status, process.seems_killed) == (137, True)
 
 
-def test_a_missing_program_is_an_oserror(agent):
-    with pytest.raises(OSError):
-        agent.launch(["./missing"])
+def test_a_missing_program_is_an_oserror_or_in_a_container_status_127(agent):
+    if isinstance(agent.runtime, DockerRuntime):
+        process, _ = agent.launch(["./missing"])
+        assert process.exited.wait(30) and process.exit_status == 127
+    else:
+        with pytest.raises(OSError):
+            agent.launch(["./missing"])
 
 
 def test_only_files_that_are_open_to_write_are_listed(agent):

@@ -7,6 +7,7 @@ import shutil
 import subprocess
 import sys
 import tempfile
+from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 
@@ -36,19 +37,26 @@ def shared_environment(
         env = env if is_owned else _with_python(_without_foreign_libraries(env), folder)
     if is_owned:
         env = _with_layered_python(env, folder)
-    storage = instance_storage()
-    scratch = storage / "spotrun" if storage else folder / "scratch"
-    scratch.mkdir(parents=True, exist_ok=True)
-    if is_owned:
-        env["TMPDIR"] = str(private_tmpdir(folder, env.get("TMPDIR")))
-    elif storage or "TMPDIR" not in env:  # newer Ubuntus keep /tmp in memory
-        (scratch / "tmp").mkdir(0o700, exist_ok=True)
-        env["TMPDIR"] = str(scratch / "tmp")
+    env |= scratch_variables(folder, env, is_owned=is_owned)
     if "SLURM_JOB_ID" in env:
         # Under any other name, Lightning expects srun to have started its ranks, and runs one.
         env["SLURM_JOB_NAME"] = "bash"
-    env |= {"SPOTRUN_SCRATCH": str(scratch), "PYTHONUNBUFFERED": "1"}
-    return on_python_path(_injected(env | {"PIP_DISABLE_PIP_VERSION_CHECK": "1"} | user_env))
+    env |= {"PYTHONUNBUFFERED": "1", "PIP_DISABLE_PIP_VERSION_CHECK": "1"}
+    return on_python_path(_injected(env | user_env))
+
+
+def scratch_variables(folder: Path, env: Mapping[str, str], *, is_owned: bool) -> dict[str, str]:
+    """Makes the folders for SPOTRUN_SCRATCH and, unless that of `env` will do, for TMPDIR."""
+    storage = instance_storage()
+    scratch = storage / "spotrun" if storage else folder / "scratch"
+    scratch.mkdir(parents=True, exist_ok=True)
+    variables = {"SPOTRUN_SCRATCH": str(scratch)}
+    if is_owned:
+        variables["TMPDIR"] = str(private_tmpdir(folder, env.get("TMPDIR")))
+    elif storage or "TMPDIR" not in env:  # newer Ubuntus keep /tmp in memory
+        (scratch / "tmp").mkdir(0o700, exist_ok=True)
+        variables["TMPDIR"] = str(scratch / "tmp")
+    return variables
 
 
 def with_env_dump(script: str, file: Path) -> str:
