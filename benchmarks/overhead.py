@@ -1,6 +1,7 @@
 """Measures spotrun's own overheads, in a sandbox of its own, against their targets."""
 
 import argparse
+import json
 import logging
 import os
 import random
@@ -10,6 +11,7 @@ import sys
 import tempfile
 import threading
 import time
+from datetime import datetime
 from pathlib import Path
 
 import spotrun
@@ -29,6 +31,7 @@ from spotrun.ship.ssh import Bundle, ship
 
 TRIALS, INSTANCES, SLOTS_EACH = 160, 2, 4
 FILES = 5000
+SPOTRUN = Path(sys.executable).with_name("spotrun")
 
 
 def dispatch(folder: Path) -> float:
@@ -46,6 +49,38 @@ def dispatch(folder: Path) -> float:
     attempts = [attempt for trial in sweep.trials for attempt in trial.attempts]
     span = max(each.ended_at for each in attempts) - min(each.started_at for each in attempts)
     return span.total_seconds() / (TRIALS / INSTANCES / SLOTS_EACH)
+
+
+def local_sweep(folder: Path, trials: int) -> tuple[float, list[dict]]:
+    """Runs one-second trials with `--local`. Returns when it was typed, and its attempts."""
+    slots = INSTANCES * SLOTS_EACH
+    (folder / "sweep.yaml").write_text(
+        "command: echo loss=${n}; sleep 1\n"
+        "metric: {name: loss}\n"
+        f"parameters: {{n: {list(range(trials))}}}\n"
+        "trial: {gpus: 0}\n"
+        f"fleet: {{hosts: [{{host: localhost, cpus: {slots}}}]}}\n"
+    )
+    argv = [SPOTRUN, "submit", "sweep.yaml", "--local", "--json"]
+    typed_at = time.time()
+    sweep = json.loads(subprocess.run(argv, cwd=folder, check=True, capture_output=True).stdout)
+    return typed_at, [attempt for trial in sweep["trials"] for attempt in trial["attempts"]]
+
+
+def times(attempts: list[dict], key: str) -> list[float]:
+    return [datetime.fromisoformat(each[key]).timestamp() for each in attempts]
+
+
+def local_start(folder: Path) -> float:
+    """From typing the command to the start of the first trial."""
+    typed_at, attempts = local_sweep(folder, INSTANCES * SLOTS_EACH)
+    return min(times(attempts, "started_at")) - typed_at
+
+
+def local_dispatch(folder: Path) -> float:
+    _, attempts = local_sweep(folder, TRIALS)
+    span_s = max(times(attempts, "ended_at")) - min(times(attempts, "started_at"))
+    return span_s / (TRIALS / INSTANCES / SLOTS_EACH)
 
 
 def shipping(folder: Path) -> float:
@@ -82,13 +117,14 @@ def shipping(folder: Path) -> float:
 
 def help_text(folder: Path) -> float:
     started = time.perf_counter()
-    program = Path(sys.executable).with_name("spotrun")
-    subprocess.run([program, "--help"], cwd=folder, check=True, capture_output=True)
+    subprocess.run([SPOTRUN, "--help"], cwd=folder, check=True, capture_output=True)
     return time.perf_counter() - started
 
 
 BENCHMARKS = {
     "dispatch": (dispatch, 1.12, "x"),
+    "local-start": (local_start, 2.0, " s"),
+    "local-dispatch": (local_dispatch, 1.03, "x"),
     "shipping": (shipping, 3.0, " s"),
     "help": (help_text, 0.3, " s"),
 }

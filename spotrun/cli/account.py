@@ -34,7 +34,7 @@ def policy(
         typer.Argument(
             metavar="[KIND]",
             help="user (every day), setup (first use), instance, trust, "
-            "scheduler, owned or backstop.",
+            "scheduler, owned, backstop or ecr.",
         ),
     ] = "user",
     spec: OptionalSpec = None,

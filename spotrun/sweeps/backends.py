@@ -5,14 +5,16 @@ from collections.abc import Callable
 from spotrun.backends.ec2.backend import Ec2Backend
 from spotrun.backends.ec2.launcher import Launcher
 from spotrun.backends.ssh.backend import SshBackend
+from spotrun.backends.ssh.local_agents import LocalBackend
 from spotrun.scheduler.backend import Backend
 from spotrun.scheduler.context import SchedulerContext
 from spotrun.sweeps.context import RunContext
 
 
 def ssh_backend(run: RunContext, context: SchedulerContext) -> Backend | None:
-    cloud = run.aws.cloud if run.aws else None
-    return SshBackend(context, cloud, run.targets, run.bundle) if run.targets else None
+    if not run.aws:
+        return LocalBackend(context, None, run.targets, run.bundle)
+    return SshBackend(context, run.aws.cloud, run.targets, run.bundle) if run.targets else None
 
 
 def ec2_backend(run: RunContext, context: SchedulerContext) -> Backend | None:

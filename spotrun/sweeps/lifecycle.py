@@ -12,6 +12,7 @@ from spotrun.aws.errors import as_cloud_errors
 from spotrun.backends.ec2.monitor import Ec2Monitor
 from spotrun.backends.ssh.checks import within_reach
 from spotrun.backends.ssh.cleanup import clean_up_targets
+from spotrun.backends.ssh.local_agents import LocalBackend
 from spotrun.backends.ssh.target import Target
 from spotrun.errors import CloudError, InputError
 from spotrun.ledger import keys
@@ -27,12 +28,13 @@ from spotrun.policy.snapshot import Limits
 from spotrun.report import wording
 from spotrun.report.summary import summarise
 from spotrun.scheduler.context import SchedulerContext
+from spotrun.scheduler.loop import Scheduler
 from spotrun.ship.archives import pack_code
 from spotrun.ship.ssh import Bundle
 from spotrun.spec.load import assignments, default_spec
 from spotrun.sweeps.approval import ApprovedPlan, approve, is_remote
 from spotrun.sweeps.context import Callbacks, RunContext, empty_bundle
-from spotrun.sweeps.local import local_target, schedule_in_background, wait_for_agents
+from spotrun.sweeps.local import local_target, schedule_in_background
 from spotrun.sweeps.read import open_ledger, read_sweep
 from spotrun.sweeps.remote import RemoteLauncher, closing_ssh_access, end_scheduler, live_scheduler
 from spotrun.sweeps.remote_watch import watch
@@ -261,7 +263,8 @@ def _see_to_its_end(cloud: Cloud | None, context: SchedulerContext) -> str | Non
     """Wait for a stopped sweep's machines. Return a message if EC2 did not confirm their end."""
     ledger = context.ledger
     if not cloud:
-        wait_for_agents(context, _own_machines(cloud, ledger)[0])
+        with empty_bundle() as bundle:
+            Scheduler(context, [LocalBackend(context, None, [], bundle)]).run()
         return None
     with closing_ssh_access(cloud, ledger, live_scheduler(ledger)):
         return end_instances(cloud, context)

@@ -5,7 +5,6 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -14,12 +13,8 @@ from spotrun.backends.ssh.local import LocalTarget, local_settings
 from spotrun.backends.ssh.target import Target
 from spotrun.errors import SpotrunError
 from spotrun.ledger.folder import FolderStore
-from spotrun.ledger.records import Ended
 from spotrun.ledger.sweep import Ledger
 from spotrun.models.sweep import Leftover
-from spotrun.scheduler.context import SchedulerContext
-from spotrun.scheduler.loop import Scheduler
-from spotrun.ship.openssh import ScriptFailed, Unreachable
 from spotrun.spec.model import Spec
 
 SCHEDULER_LOG = "scheduler.log"  # beside the sweep's records
@@ -32,18 +27,6 @@ def local_bucket() -> FolderStore:
 
 def local_target(spec: Spec) -> Target:
     return LocalTarget(local_settings(spec), spec)
-
-
-def wait_for_agents(context: SchedulerContext, target: Target) -> None:
-    """See a stopped sweep to its end, without waiting to hear from agents that are dead."""
-    ledger = context.ledger
-    with suppress(ScriptFailed, Unreachable):
-        agents, _ = target.renew(ledger.manifest.id, b"{}")
-        ledger.read_journals()
-        for each in ledger.history.host_runs():
-            if not agents and each.joined.place == target.name and not each.has_left:
-                context.observer.record(Ended(each.name, each.heard_at, "silent", False))
-    Scheduler(context, []).run()
 
 
 def schedule_in_background(ledger: Ledger) -> None:

@@ -9,6 +9,7 @@ from spotrun.aws.errors import as_cloud_errors
 from spotrun.aws.instances import describe_sweep_instances
 from spotrun.backends.ec2 import events
 from spotrun.backends.ec2.repricing import later_prices
+from spotrun.backends.ssh.local_agents import dead_agents, ends_of
 from spotrun.errors import CloudError, InputError
 from spotrun.ledger.index import find_sweep, sweeps_in
 from spotrun.ledger.records import Ended
@@ -98,6 +99,9 @@ def read_sweep(cloud: Cloud | None, ledger: Ledger) -> Sweep:
     live = [rental for rental in history.rentals() if not rental.ended]
     if cloud:
         _add_what_ec2_knows(cloud, ledger, {each.launch.region for each in live})
+    elif dead := dead_agents(history):
+        ledger.read_journals()
+        history.apply(ends_of(history, dead))
     silent = [each for each in history.host_runs() if not each.is_live(ledger.store.now())]
     history.apply(Ended(each.name, each.heard_at, "silent", False) for each in silent)
     if history.damaged:

@@ -27,7 +27,11 @@ def local_processes():
 
 
 def local_agents():
-    return [each for each in local_processes() if _words(each)[1:4] == [b"-I", b"-S", b"agent"]]
+    return [each for each in local_processes() if each.command_line[1:4] == ["-I", "-S", "agent"]]
+
+
+def running_trials():
+    return [each for each in local_processes() if each.command_line[1:3] == ["-S", "train.py"]]
 
 
 def work_files():
@@ -38,10 +42,3 @@ def work_files():
 def _is_started_here(process):
     marker = f"SPOTRUN_HOME={os.environ['SPOTRUN_HOME']}"
     return process.pid != os.getpid() and process.has_marker(marker)
-
-
-def _words(process):
-    try:
-        return Path(f"/proc/{process.pid}/cmdline").read_bytes().split(b"\0")
-    except OSError:
-        return []

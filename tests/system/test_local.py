@@ -10,7 +10,7 @@ import pytest
 from cluster import cluster, output_of
 from disks import can_mount, unmount_under
 from helpers import SPOTRUN, cli, ends, log_of, project, shown_by, wait_for, write
-from local import local_agents, local_processes, this_machine, work_files
+from local import local_agents, local_processes, running_trials, this_machine, work_files
 from owned import LOST, set_gpus
 
 import spotrun
@@ -63,13 +63,13 @@ def test_a_packed_sweep_runs_and_every_command_reads_it(tmp_path, monkeypatch, h
         while len(list(met.glob("here-*"))) < 4:  # so all four run at once
             time.sleep(0.05)
         words = pathlib.Path(os.environ["SPOTRUN_DATA"], "corpus/words.txt")
-        print(words.read_text(), words.resolve(), os.environ["TOKEN"], os.environ["FROM_SETUP"])
+        print(words.read_text(), words.resolve(), os.environ["TOKEN"], open("from-setup").read())
         print(f"gpu={{os.environ['CUDA_VISIBLE_DEVICES']}} loss={{(x - 2) ** 2}}")
         pathlib.Path("model.pt").write_text(str(x))
     """
     text = f"""
         command: python -S train.py ${{x}}
-        setup: export FROM_SETUP=ready
+        setup: echo ready >from-setup
         secrets: [TOKEN]
         data: {{corpus: {tmp_path}/corpus}}
         parameters: {{x: [1, 2, 3, 4]}}
@@ -78,7 +78,7 @@ def test_a_packed_sweep_runs_and_every_command_reads_it(tmp_path, monkeypatch, h
     """
     spec = project(tmp_path / "code", text, train=train)
     said = cli("submit", spec, "--local").stdout
-    assert "4 trials, 4 at a time on 2 x RTX 4090" in said
+    assert "4 trials, 4 at a time on 2 x NVIDIA GeForce RTX 4090" in said
     assert "--to results/" in said and said.rstrip().endswith("--local")
     wait_for(lambda: not local_processes())
     assert not work_files()
@@ -86,7 +86,7 @@ def test_a_packed_sweep_runs_and_every_command_reads_it(tmp_path, monkeypatch, h
     monkeypatch.setenv("SPOTRUN_LOCAL", "1")
     [sweep] = spotrun.list_sweeps()
     assert (sweep.state, sweep.best.params, sweep.simulated) == ("finished", {"x": 2}, False)
-    assert sorted(each.metrics["gpu"] for each in sweep.trials) == [0, 0, 1, 1]
+    assert sorted(log_of(sweep, each).count("gpu=1") for each in "1234") == [0, 0, 1, 1]
     assert [sweep.cost_usd, *(each.cost_usd for each in sweep.trials)] == [0] * 5
     assert sum(t.owned_cost_usd for t in sweep.trials) == pytest.approx(sweep.owned_cost_usd)
     assert sweep.owned_cost_usd > 0
@@ -118,7 +118,10 @@ def test_it_goes_on_from_its_checkpoints_after_ctrl_c_cancel_and_a_restart(tmp_p
 
     spotrun.resume(detach=True)
     wait_for_attempt(tmp_path, 3)
-    procfs.send(local_processes(), signal.SIGKILL)  # as a power cut does
+    for each in (signal.SIGSTOP, signal.SIGKILL):  # As in a power cut, none sees another die.
+        procfs.send(local_processes(), each)
+    wait_for(lambda: not local_processes())
+    assert "as after a restart" in spotrun.status().reason
     (tmp_path / "go").touch()
     sweep = spotrun.resume()
     assert ends(sweep) == [["interrupted", "interrupted", "lost", "succeeded"]] * 2
@@ -127,19 +130,14 @@ def test_it_goes_on_from_its_checkpoints_after_ctrl_c_cancel_and_a_restart(tmp_p
 
 def test_the_trials_of_an_agent_that_is_killed_end_too_and_run_again(tmp_path):
     argv = [*SPOTRUN, "submit", counting_sweep(tmp_path)]
-    with subprocess.Popen(argv, env=os.environ | {"SPOTRUN_TIME_SCALE": "0.05"}) as submit:
+    with subprocess.Popen(argv) as submit:
         wait_for_attempt(tmp_path, 1)
         procfs.send(local_agents()[:1], signal.SIGKILL)
         wait_for_attempt(tmp_path, 2)
-        assert sum("train.py" in output_of("cat", f"/proc/{p.pid}/cmdline") for p in trials()) == 2
+        assert len(running_trials()) == 2
         (tmp_path / "go").touch()
         assert submit.wait() == 0
     assert ends(spotrun.status()) == [["lost", "succeeded"]] * 2
-
-
-def trials():
-    is_shell = lambda p: output_of("cat", f"/proc/{p.pid}/comm").endswith("sh")  # noqa: E731
-    return [each for each in local_processes() if not is_shell(each)]
 
 
 def test_a_detached_search_goes_on_with_no_terminal(tmp_path):
