@@ -22,6 +22,7 @@ from spotrun.policy.pools import slots
 from spotrun.report.ranges import between, dollars, long_duration, number
 from spotrun.report.wording import counted, duration, money
 from spotrun.spec.machine import MachineOptions
+from spotrun.spec.machine_file import load_machine
 from spotrun.spec.model import TrialNeeds
 from spotrun.timings import Timings
 
@@ -73,11 +74,11 @@ class LocalComparison:
         is_owned = "machine" not in given and known_gpu(given.get("gpu", own.name)) == own
         if is_owned:
             options = cast(MachineOptions, own_machine(raw_spec, host, given) | given)
-        bought = purchase(options, width)
+        stated, _ = load_machine(options)
         fills_a_gpu = self._needs.gpus >= 1 and self._mean_s() >= FILLS_A_GPU_S
         low, high = speed_range(own, rented, fills_a_gpu=fills_a_gpu)
-        if is_owned and bought.spec.speed:
-            low = high = bought.spec.speed
+        if is_owned and stated.speed:
+            low = high = stated.speed
         speed = math.sqrt(low * high)
         gpus = max(width, self._most_at_once(width))
         work = self._work(offer, offer.type.gpus, gpus, self._unit_s(width) * speed, speed)
@@ -90,7 +91,12 @@ class LocalComparison:
             fills_a_gpu=fills_a_gpu,
             size_factors=(low / speed, 1, high / speed),
         )
-        found = figures.side_by_side(self._sweep, work, rented, bought, monthly_hours)
+        if is_owned and not (stated.price or stated.gpu_price or own.price_usd):
+            found = figures.rented_only(self._sweep, work, "--gpu-price adds the cost of owning.")
+            found = replace(found, gpu_hours=work.gpu_hours, rented_gpu=rented.name)
+        else:
+            bought = purchase(options, width)
+            found = figures.side_by_side(self._sweep, work, rented, bought, monthly_hours)
         if not memory_gb and rented.memory_gb < own.memory_gb:
             warning = (
                 f"The {rented.name} has {rented.memory_gb:g} GB, less memory than your "

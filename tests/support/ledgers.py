@@ -17,8 +17,8 @@ def history_of(*events, trials=XYZ, **usage):
     return history
 
 
-def sweep_of(*events, now=99_999, job=JOB, **history):
-    manifest = Manifest("s", "s", 0, job, {}, 10, True, None, False, "0")
+def sweep_of(*events, now=99_999, job=JOB, is_local=False, **history):
+    manifest = Manifest("s", "s", 0, job, {}, 10, True, None, False, "0", is_local=is_local)
     ledger = SimpleNamespace(
         manifest=manifest,
         settings=manifest,
