@@ -4,11 +4,12 @@ CANDIDATES = python3 python3.14 python3.13 python3.12 python3.11 python
 FOUND = $(shell for each in $(CANDIDATES); do $$each $(IS_NEW_ENOUGH) && echo $$each && break; done)
 VENV ?= .venv
 BIN = $(VENV)/bin
+DOWNLOADS = $(abspath $(VENV))/downloads
 
 # Or else the sandbox would run trials in whatever environment the shell has active.
 unexport VIRTUAL_ENV CONDA_PREFIX
 
-.PHONY: demo test test-slow test-unit test-frameworks lint check-venv
+.PHONY: demo test test-slow test-unit test-frameworks test-environments lint check-venv
 .PRECIOUS: $(VENV)/.has-%
 
 demo: $(VENV)/.has-sandbox-examples
@@ -28,6 +29,15 @@ test-frameworks: $(VENV)/.has-test
 	$(BIN)/pip install --quiet accelerate hydra-core keras lightning mlflow mlxtend tensorboard \
 	  torch transformers wandb
 	TEST_FRAMEWORKS=1 $(BIN)/pytest tests/frameworks
+
+# This needs micromamba. The downloads come first, because the tests reach only loopback.
+test-environments: $(VENV)/.has-test
+	CONDA_PKGS_DIRS=$(DOWNLOADS)/conda-packages micromamba create --quiet --yes \
+	  --prefix $(DOWNLOADS)/conda --channel conda-forge conda
+	CONDA_PKGS_DIRS=$(DOWNLOADS)/python-packages micromamba create --quiet --yes \
+	  --prefix $(DOWNLOADS)/python --channel conda-forge python=3.9 pip
+	$(BIN)/pip download --quiet --dest $(DOWNLOADS)/wheels poetry six uv
+	TEST_ENVIRONMENTS=$(DOWNLOADS) $(BIN)/pytest tests/environments
 
 lint: $(VENV)/.has-test-lint
 	$(BIN)/ruff check .

@@ -389,8 +389,11 @@ def test_a_model_saved_outside_the_trials_folder_is_pointed_out(init):
     [
         ({"requirements.txt": "", "pyproject.toml": "[["}, "pip install -r requirements.txt"),
         ({"uv.lock": "", "requirements.txt": ""}, "source .venv/bin/activate"),
-        ({"pyproject.toml": "[tool.poetry]"}, "~/poetry/bin/poetry install --no-root"),
-        ({"environment.yml": ""}, "conda activate ~/environment"),
+        (
+            {"pyproject.toml": "[tool.poetry]"},
+            '/poetry" install --no-root',
+        ),
+        ({"environment.yml": ""}, "PATH=$prefix/bin:$PATH"),
         ({"pyproject.toml": "[project]\ndependencies = ['a>=1']"}, "pip install 'a>=1'"),
         ({"setup.py": ""}, "pip install -e ."),
         ({"local.py": ""}, "pip install scikit-learn"),
@@ -398,7 +401,27 @@ def test_a_model_saved_outside_the_trials_folder_is_pointed_out(init):
 )
 def test_setup_follows_the_projects_files_and_installs_no_unknown_name(init, files, last_line):
     spec = init({"train.py": "import os, sklearn, local, in_house_tool", **files})
-    assert spec["setup"].splitlines()[-1] == last_line
+    assert spec["setup"].splitlines()[-1].endswith(last_line)
+    assert "~" not in spec["setup"]
+
+
+UV_PROJECT = {"pyproject.toml": "[project]\n[tool.uv]", ".python-version": "3.12\n"}
+
+
+@pytest.mark.parametrize(
+    ("files", "line"),
+    [
+        ({**UV_PROJECT, "uv.lock": ""}, "uv sync --frozen\n"),
+        ({**UV_PROJECT, "uv.lock": "", ".spotrunignore": "uv.lock"}, "uv sync\n"),
+        ({**UV_PROJECT, ".spotrunignore": ".python-version"}, "uv sync --python 3.12\n"),
+        ({**UV_PROJECT, ".spotrunignore": ".python-*", ".python-version": "3.9;x"}, "uv sync\n"),
+        ({"train.py": "# /// script\n# ///", "uv.lock": ""}, "--script train.py\n"),
+        ({"conda.yml": "- pip: [-r requirements.txt]", "requirements.txt": ""}, "--file conda.yml"),
+        ({"conda.yml": "", "requirements.txt": ""}, "pip install -r requirements.txt"),
+    ],
+)
+def test_setup_keeps_the_python_and_the_packages_that_the_project_pins(init, files, line):
+    assert line in init({"train.py": LR, **files})["setup"]
 
 
 @pytest.mark.parametrize("in_git", [True, False])

@@ -1,5 +1,6 @@
 """Works out how a project is installed, and whether it needs a GPU."""
 
+import os
 import re
 import sys
 from collections.abc import Collection
@@ -30,59 +31,118 @@ _DISTRIBUTIONS = {name: name for name in _SAME_NAME.split()} | {
     "yaml": "pyyaml",
 }
 _FIND_A_GPU = {"accelerate", "jax", "keras", "lightning", "pytorch_lightning", "tensorflow"}
-_UV = """pip install uv
-uv sync --frozen
+# uv removes whatever the project does not list, so it must never be aimed at another environment.
+_UV = """command -v uv || pip install uv
+{sync}
 source .venv/bin/activate
 """
-_POETRY = """python -m venv ~/poetry
-~/poetry/bin/pip install poetry
+_POETRY = """python -m venv "$SPOTRUN_SCRATCH/poetry"
+"$SPOTRUN_SCRATCH/poetry/bin/pip" install poetry
 python -m venv .venv
 source .venv/bin/activate
-~/poetry/bin/poetry install{options}
+"$SPOTRUN_SCRATCH/poetry/bin/poetry" install{options}
 """
-_CONDA = """if ! command -v conda; then
-  releases=https://github.com/conda-forge/miniforge/releases
-  curl -fsSL -o ~/miniforge.sh "$releases/latest/download/Miniforge3-Linux-$(uname -m).sh"
-  bash ~/miniforge.sh -b -p ~/miniforge
-  PATH=~/miniforge/bin:$PATH
+# The cache of packages is private, because conda's is not safe for two installations at once.
+# The PATH is set at the end, because `activate` only replaces an active conda environment's
+# entry, which is behind the venv that spotrun made.
+_CONDA = """prefix=$SPOTRUN_SCRATCH/environment
+export CONDA_PKGS_DIRS=$SPOTRUN_SCRATCH/packages CONDA_REGISTER_ENVS=false
+if command -v conda && ! command -v micromamba; then
+  conda env create --quiet --prefix "$prefix" --file {file}
+  eval "$(conda shell.bash activate "$prefix")"
+else
+  if ! command -v micromamba; then
+    releases=https://github.com/mamba-org/micromamba-releases/releases
+    curl -fsSL --retry 3 --create-dirs -o "$SPOTRUN_SCRATCH/bin/micromamba" \\
+      "$releases/latest/download/micromamba-linux-$(uname -m | sed s/x86_64/64/)"
+    chmod +x "$SPOTRUN_SCRATCH/bin/micromamba"
+    export PATH=$SPOTRUN_SCRATCH/bin:$PATH MAMBA_ROOT_PREFIX=$SPOTRUN_SCRATCH/mamba
+  fi
+  micromamba create --yes --prefix "$prefix" --file {file}
+  eval "$(micromamba shell activate --shell bash --prefix "$prefix")"
 fi
-eval "$(conda shell.bash hook)"
-conda env create --prefix ~/environment --file {file}
-conda activate ~/environment
+unset VIRTUAL_ENV
+PATH=$prefix/bin:$PATH
 """
+_CONDA_FILES = ("environment.yml", "environment.yaml", "conda.yaml", "conda.yml")
 
 
 def choose_setup(code: Code, shipped: Collection[str], draft: Draft) -> None:
-    setup = _from_files(code, shipped) or _from_imports(code, draft)
+    setup = _with_uv(code, shipped, draft) or _from_files(code, shipped, draft)
+    setup = setup or _from_imports(code, draft)
     if setup:
         draft.keys["setup"] = setup
 
 
-def _from_files(code: Code, shipped: Collection[str]) -> Guess | None:
+def _with_uv(code: Code, shipped: Collection[str], draft: Draft) -> Guess | None:
     project = _pyproject(code.root) if "pyproject.toml" in shipped else {}
-    tools = project.get("tool", {})
+    sync = "UV_PROJECT_ENVIRONMENT=.venv uv sync"
+    if re.search(r"(?m)^# /// script$", _text(code.root / code.script)):
+        sync = f"VIRTUAL_ENV=.venv uv sync --active --script {quoted(code.script)}"
+        reason = f"{code.script} lists its own dependencies"
+    elif "uv.lock" in shipped:
+        sync, reason = f"{sync} --frozen", "the project has uv.lock"
+    elif "project" in project and (_is_for("uv", project) or os.path.isfile(code.root / "uv.lock")):
+        reason = "pyproject.toml is for uv"
+        draft.checks.append(
+            "No uv.lock is shipped, so each machine may install different versions. "
+            "Run `uv lock`, and make sure that the file is not ignored."
+        )
+    else:
+        return None
+    pinned = re.match(r"3(\.\d+)+t?(?!\S)", _text(code.root / ".python-version"))
+    if pinned and ".python-version" not in shipped:
+        sync += f" --python {pinned[0]}"
+        reason += ", and .python-version is ignored"
+    return Guess(_UV.format(sync=sync), reason)
+
+
+def _from_files(code: Code, shipped: Collection[str], draft: Draft) -> Guess | None:
+    project = _pyproject(code.root) if "pyproject.toml" in shipped else {}
     has_src = any(file.startswith("src/") for file in shipped)
-    if "uv.lock" in shipped:
-        return Guess(_UV, "the project has uv.lock")
-    if "poetry.lock" in shipped or (isinstance(tools, dict) and "poetry" in tools):
+    if "poetry.lock" in shipped or _is_for("poetry", project):
         lines = _POETRY.format(options="" if has_src else " --no-root")
         return Guess(lines, "pyproject.toml is for Poetry")
     is_package = "project" in project or "setup.py" in shipped
+    conda_file = next((file for file in _CONDA_FILES if file in shipped), None)
+    if conda_file and "requirements.txt" in _text(code.root / conda_file):
+        return _with_conda(code, conda_file, draft)
     for folder in PurePosixPath(code.script).parents:
         file = str(folder / "requirements.txt")
         if file in shipped:
             is_in_src = is_package and has_src and not code.script.startswith("src/")
             line = f"pip install -r {quoted(file)}{' -e .' if is_in_src else ''}"
             return Guess(line, f"the project has {file}")
-    for file in ("environment.yml", "environment.yaml", "conda.yaml", "conda.yml"):
-        if file in shipped:
-            return Guess(_CONDA.format(file=file), f"the project has {file}")
+    if conda_file:
+        return _with_conda(code, conda_file, draft)
     listed = project.get("project")
     needs = listed.get("dependencies") if isinstance(listed, dict) else None
     # pip refuses to build a folder of scripts that was never meant to be a package.
     if isinstance(needs, list) and needs and "build-system" not in project and not has_src:
         return Guess(f"pip install {' '.join(map(quoted, needs))}", "pyproject.toml lists these")
     return Guess("pip install -e .", "the project is a package") if is_package else None
+
+
+def _with_conda(code: Code, file: str, draft: Draft) -> Guess:
+    if re.search(r"(?m)^variables:", _text(code.root / file)):
+        draft.checks.append(f"Trials do not get the `variables` of {file}. Copy them to `env`.")
+    return Guess(_CONDA.format(file=file), f"the project has {file}")
+
+
+def _is_for(tool: str, project: dict[str, Any]) -> bool:
+    tools = project.get("tool")
+    return isinstance(tools, dict) and tool in tools
+
+
+def _text(file: Path) -> str:
+    """Return the start of a file, or nothing if it cannot be read."""
+    if not os.path.isfile(file):
+        return ""
+    try:
+        with file.open(encoding="utf-8-sig", errors="replace") as stream:
+            return stream.read(2**20)
+    except OSError:
+        return ""
 
 
 def _pyproject(root: Path) -> dict[str, Any]:
