@@ -25,13 +25,13 @@ from spotrun.ledger.records import (
     Started,
     TrialDefinition,
 )
+from spotrun.planning.stored import open_ledger
 from spotrun.policy.decide import decide
 from spotrun.policy.pools import make_pools
 from spotrun.policy.progress import progress_of
 from spotrun.policy.snapshot import Limits, Snapshot
 from spotrun.sandbox import control
 from spotrun.spec.model import Fleet, TrialNeeds
-from spotrun.sweeps.read import open_ledger
 
 TRIALS, INSTANCES, SLOTS = 10_000, 200, 4
 JOB = Job("train", metric_name="loss")

@@ -11,24 +11,19 @@ from typing import Annotated
 import typer
 
 import spotrun
-from spotrun.cli import account, buying, market, output, results, sandbox
+from spotrun.cli import account, buying, market, output, results, running, sandbox
 from spotrun.cli.options import (
-    Detach,
     Json,
-    KeepFailed,
     Offline,
     Overrides,
-    Remote,
     SpecPath,
     SweepName,
     TrialId,
     Yes,
     export_options,
     with_account_options,
-    with_keep_failed,
 )
 from spotrun.errors import SpotrunError
-from spotrun.resources import is_on
 from spotrun.startup import apply_time_scale, collect_garbage_less
 
 app = typer.Typer(
@@ -98,68 +93,8 @@ def plan(
         output.show_plan(planned, output.console())
 
 
-@app.command()
-@with_account_options
-def submit(
-    spec: SpecPath,
-    overrides: Overrides = None,
-    yes: Yes = False,
-    detach: Detach = False,
-    remote: Remote = None,
-    first: Annotated[
-        int | None,
-        typer.Option(min=1, metavar="N", help="Pause after N trials, and estimate the rest."),
-    ] = None,
-    keep_failed: KeepFailed = None,
-    as_json: Json = False,
-) -> None:
-    """Run a sweep and report what each experiment cost."""
-    from spotrun.cli.live import watch
-
-    overrides = with_keep_failed(overrides, keep_failed)
-    run = partial(
-        spotrun.submit, spec, overrides=overrides, detach=detach, first=first, remote=remote
-    )
-    raise typer.Exit(watch(run, "Submitted", ask=not yes, detach=detach, as_json=as_json))
-
-
-@app.command()
-@with_account_options
-def resume(
-    sweep: SweepName = None,
-    budget: Annotated[
-        float | None, typer.Option(metavar="USD", help="A new total, with what is spent.")
-    ] = None,
-    retry_failed: Annotated[
-        bool, typer.Option("--retry-failed", help="Run the failed trials again too.")
-    ] = False,
-    overrides: Annotated[
-        list[str] | None,
-        typer.Option(
-            "--set",
-            metavar="KEY=VALUE",
-            help="Change `trial`, `fleet`, `deadline` or `run_cap`, or add values.",
-        ),
-    ] = None,
-    yes: Yes = False,
-    detach: Detach = False,
-    remote: Remote = None,
-    keep_failed: KeepFailed = None,
-    as_json: Json = False,
-) -> None:
-    """Run what a sweep has left unfinished."""
-    from spotrun.cli.live import watch
-
-    run = partial(
-        spotrun.resume,
-        sweep,
-        budget=budget,
-        retry_failed=retry_failed,
-        overrides=with_keep_failed(overrides, keep_failed),
-        detach=detach,
-        remote=remote,
-    )
-    raise typer.Exit(watch(run, "Resumed", ask=not yes, detach=detach, as_json=as_json))
+app.command()(with_account_options(running.submit))
+app.command()(with_account_options(running.resume))
 
 
 @app.command("list")
@@ -182,7 +117,7 @@ def list_sweeps(
 @with_account_options
 def status(sweep: SweepName = None, as_json: Json = False) -> None:
     """Show a sweep's progress, instances and spend."""
-    _show_status(spotrun.status(sweep), as_json)
+    output.show_status(spotrun.status(sweep), as_json)
 
 
 @app.command()
@@ -247,13 +182,7 @@ def ssh(
     raise typer.Exit(open_shell(sweep, trial, instance, ports or [], command, say))
 
 
-@app.command()
-@with_account_options
-def cancel(sweep: SweepName = None, as_json: Json = False) -> None:
-    """Stop a sweep and end its instances."""
-    instances = "" if is_on("SPOTRUN_LOCAL") else " and their instances to end"
-    output.say(f"Waiting for any running trials to save{instances}.", stderr=True)
-    _show_status(spotrun.cancel(sweep), as_json)
+app.command()(with_account_options(running.cancel))
 
 
 @app.command()
@@ -284,15 +213,6 @@ def schema(as_json: Annotated[bool, typer.Option("--json", hidden=True)] = True)
 
 
 app.add_typer(sandbox.app, name="sandbox")
-
-
-def _show_status(sweep: "spotrun.Sweep", as_json: bool) -> None:
-    from spotrun.report.tables import status_view
-
-    if as_json:
-        output.print_json(sweep.to_json())
-    else:
-        output.show(status_view(sweep))
 
 
 def main() -> None:

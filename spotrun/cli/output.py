@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from typing_extensions import Buffer
 
     from spotrun.models.plan import Plan
+    from spotrun.models.sweep import Sweep
 
 _UNWRAPPED_WIDTH = 10_000
 
@@ -98,3 +99,12 @@ def warn(*warnings: str) -> None:
 
 def print_json(document: object) -> None:
     print(json.dumps(document, indent=2))
+
+
+def show_status(sweep: Sweep, as_json: bool) -> None:
+    from spotrun.report.tables import status_view
+
+    if as_json:
+        print_json(sweep.to_json())
+    else:
+        show(status_view(sweep))

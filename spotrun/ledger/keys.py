@@ -11,6 +11,11 @@ CODE = "code.tar.gz"
 CONTROL = "control.json"
 RESULTS = "results.json"
 PIECES = "data.json"
+LEARNED = "learned.json"
+REMOVAL = "removed.json"
+NOTIFIED = "notified/"
+PARENTS = "parents/"
+LATER_CODE = "code/"
 METRICS_FILE = "metrics.jsonl"  # in an attempt's folder
 QUEUE = "queue/"
 CORRECTIONS = "corrections/"
@@ -34,6 +39,19 @@ def sweep_prefix(sweep: str) -> str:
 
 def batch(number: int) -> str:
     return f"{QUEUE}{number:04}.json"
+
+
+def later_code(name: str) -> str:
+    return f"{LATER_CODE}{name}.tar.gz"
+
+
+def parent_manifest(trial: str) -> str:
+    return f"{PARENTS}{trial}.json"
+
+
+def parent_file(key: str) -> str:
+    """Where a sweep keeps its copy of the object that has this key in its parent."""
+    return PARENTS + key
 
 
 def revision(name: str) -> str:

@@ -33,11 +33,40 @@ class Attempt:
 
 
 @dataclass(frozen=True, kw_only=True)
+class Parent:
+    """The trial of an earlier sweep that a trial goes on from.
+
+    Attributes:
+        sweep, trial: The ids of that sweep and that trial.
+    """
+
+    sweep: str
+    trial: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class CodeVersion:
+    """The code as `submit` or one `resume --update-code` shipped it.
+
+    Attributes:
+        version: Its number, from 1.
+        git_commit, git_dirty: Its commit, and whether there were uncommitted changes.
+        location: The URL of its archive.
+    """
+
+    version: int
+    created_at: datetime
+    git_commit: str | None
+    git_dirty: bool
+    location: str
+
+
+@dataclass(frozen=True, kw_only=True)
 class Trial:
     """The command with one set of parameters, with its result and its cost.
 
     Attributes:
-        state: `pending`, `running`, `succeeded`, `stopped` (early) or `failed`.
+        state: `pending`, `running`, `succeeded`, `stopped` (early, or by `cancel`) or `failed`.
         metrics: The last value of each metric. NaN and infinity are None.
         run_seconds: The time of all its attempts.
         cost_usd: Its share of the bill: the sum of `useful_usd`, `lost_usd`, `overhead_usd` and
@@ -54,6 +83,8 @@ class Trial:
         metric_origin: The line of its log, or the file, that had its first value.
         uncollected: The 20 largest files that it wrote and that were not kept.
         error: The line that says why it failed.
+        code_version: The version of the code that its last attempt ran, if it has had one.
+        parent: The trial that it goes on from, if the spec has `from`.
     """
 
     id: str
@@ -74,6 +105,8 @@ class Trial:
     metric_origin: str | None = None
     uncollected: list[str] = field(default_factory=list)
     error: str | None = None
+    code_version: int | None = None
+    parent: Parent | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -202,6 +235,7 @@ class Sweep:
         warnings: Problems to know of, such as a damaged record or files that were not kept.
         summary: Whether a trial is ranked by the `last` or the `best` value of the metric.
         local: Whether it ran with `--local`. Its `location` is then a folder, and it costs 0.
+        code_versions: Every version of its code, oldest first.
     """
 
     id: str
@@ -233,6 +267,7 @@ class Sweep:
     warnings: list[str] = field(default_factory=list)
     summary: str = "last"
     local: bool = False
+    code_versions: list[CodeVersion] = field(default_factory=list)
 
     @property
     def succeeded(self) -> bool:

@@ -20,11 +20,11 @@ from spotrun.models.plan import Plan
 from spotrun.planning.images import with_image
 from spotrun.planning.planner import local_plan, make_plan, require_login_node
 from spotrun.planning.prepared import PreparedSweep
+from spotrun.planning.stored import local_bucket
 from spotrun.report import wording
 from spotrun.ship.ssh import Bundle
 from spotrun.spec.model import Fleet, Spec
 from spotrun.sweeps.context import AwsContext, RunContext
-from spotrun.sweeps.local import local_bucket
 from spotrun.sweeps.preflight import provide, run_preflight
 from spotrun.sweeps.remote import create_role
 

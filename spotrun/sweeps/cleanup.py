@@ -26,8 +26,8 @@ from spotrun.ledger.lease import Lease
 from spotrun.ledger.s3 import AWS_ERRORS, error_code
 from spotrun.ledger.sweep import Ledger
 from spotrun.models.sweep import Leftover
+from spotrun.planning.stored import read_sweep
 from spotrun.sweeps.local import remove_abandoned_writes
-from spotrun.sweeps.read import read_sweep
 
 _NOT_ALLOWED = (*DENIED_CODES, "AuthFailure")  # A region that is not enabled gives AuthFailure.
 

@@ -16,10 +16,10 @@ from spotrun.cost.gpus import gpu_of
 from spotrun.errors import InputError, SpotrunError
 from spotrun.models.comparison import Comparison
 from spotrun.models.sweep import Sweep
+from spotrun.planning.stored import open_ledger, read_sweep
 from spotrun.spec import units
 from spotrun.spec.machine import MachineOptions, quantity, size_gb
 from spotrun.spec.model import TrialNeeds
-from spotrun.sweeps.read import open_ledger, read_sweep
 
 _hours = quantity(0.01, 1e7, "0.01 to 10,000,000 hours a month", "h")
 

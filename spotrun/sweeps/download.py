@@ -30,8 +30,8 @@ from spotrun.ledger.records import Checkpoint, End
 from spotrun.ledger.s3 import error_code
 from spotrun.ledger.sweep import Ledger
 from spotrun.models.sweep import Sweep, Trial, ranked
+from spotrun.planning.stored import find_trial, open_ledger, read_sweep
 from spotrun.ship.selection import PULL_MARKER
-from spotrun.sweeps.read import find_trial, open_ledger, read_sweep
 
 _PARALLEL_TRIALS = 4
 _TRIES = 3

@@ -12,10 +12,10 @@ from spotrun.aws.errors import as_cloud_errors
 from spotrun.errors import InputError
 from spotrun.ledger.sweep import Ledger
 from spotrun.models.sweep import Trial, ranked
+from spotrun.planning.stored import open_ledger, read_sweep
 from spotrun.report.page import Curve, page
 from spotrun.spec.machine import MachineOptions
 from spotrun.sweeps.compare import compare_sweep
-from spotrun.sweeps.read import open_ledger, read_sweep
 from spotrun.sweeps.stored_metrics import stored_values
 
 _MAX_CURVES = 100

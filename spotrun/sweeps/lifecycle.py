@@ -24,6 +24,7 @@ from spotrun.models.plan import Plan
 from spotrun.models.sweep import Sweep
 from spotrun.planning import inputs
 from spotrun.planning.prepared import PreparedSweep
+from spotrun.planning.stored import open_ledger, read_sweep
 from spotrun.policy.snapshot import Limits
 from spotrun.report import wording
 from spotrun.report.summary import summarise
@@ -35,7 +36,6 @@ from spotrun.spec.load import assignments, default_spec
 from spotrun.sweeps.approval import ApprovedPlan, approve, is_remote
 from spotrun.sweeps.context import Callbacks, RunContext, empty_bundle
 from spotrun.sweeps.local import local_target, schedule_in_background
-from spotrun.sweeps.read import open_ledger, read_sweep
 from spotrun.sweeps.remote import RemoteLauncher, closing_ssh_access, end_scheduler, live_scheduler
 from spotrun.sweeps.remote_watch import watch
 from spotrun.sweeps.revision import revise, stored_source

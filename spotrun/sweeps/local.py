@@ -8,21 +8,16 @@ from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
-from spotrun import resources
 from spotrun.backends.ssh.local import LocalTarget, local_settings
 from spotrun.backends.ssh.target import Target
 from spotrun.errors import SpotrunError
-from spotrun.ledger.folder import FolderStore
 from spotrun.ledger.sweep import Ledger
 from spotrun.models.sweep import Leftover
+from spotrun.planning.stored import local_bucket
 from spotrun.spec.model import Spec
 
 SCHEDULER_LOG = "scheduler.log"  # beside the sweep's records
 _ABANDONED_S = 3600
-
-
-def local_bucket() -> FolderStore:
-    return FolderStore(resources.home() / "local")
 
 
 def local_target(spec: Spec) -> Target:

@@ -8,11 +8,11 @@ from spotrun.ledger.lease import Lease
 from spotrun.ledger.sweep import Ledger
 from spotrun.planning import inputs
 from spotrun.planning.prepared import PreparedSweep
+from spotrun.planning.stored import local_bucket
 from spotrun.ship.archives import list_code
 from spotrun.startup import apply_time_scale
 from spotrun.sweeps.approval import local_approval
 from spotrun.sweeps.context import Callbacks, RunContext, empty_bundle
-from spotrun.sweeps.local import local_bucket
 from spotrun.sweeps.revision import stored_source
 from spotrun.sweeps.scheduling import schedule, write_results
 

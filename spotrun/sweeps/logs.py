@@ -12,7 +12,7 @@ from spotrun.ledger.records import End
 from spotrun.ledger.store import Store
 from spotrun.ledger.sweep import Ledger
 from spotrun.models.sweep import Trial
-from spotrun.sweeps.read import find_trial, open_ledger, read_sweep
+from spotrun.planning.stored import find_trial, open_ledger, read_sweep
 from spotrun.timings import timings
 
 _FASTEST_FOLLOW_S = 2

@@ -18,11 +18,11 @@ from spotrun.metrics.readings import Readings
 from spotrun.metrics.sources import allowed_sources
 from spotrun.models.sweep import Sweep, ranked
 from spotrun.planning.prepared import with_metric
+from spotrun.planning.stored import open_ledger, read_sweep
 from spotrun.report.summary import summarise
 from spotrun.spec.document import Document
 from spotrun.spec.load import assignments, validate
 from spotrun.spec.model import Metric
-from spotrun.sweeps.read import open_ledger, read_sweep
 from spotrun.sweeps.stored_metrics import stored_values
 
 _PARALLEL_READS = 4

@@ -16,11 +16,11 @@ from spotrun.ledger.history import Rental
 from spotrun.ledger.records import End
 from spotrun.ledger.sweep import Ledger
 from spotrun.models.sweep import Sweep
+from spotrun.planning.stored import find_trial, open_ledger, read_sweep
 from spotrun.resources import template
 from spotrun.ship import openssh
 from spotrun.ship.keys import own_key, own_key_file
 from spotrun.spec.model import Fleet
-from spotrun.sweeps.read import find_trial, open_ledger, read_sweep
 
 _KEEP_HINT = "Next time, `--keep-failed 10m` keeps an instance after a failure."
 

@@ -15,7 +15,7 @@ from ruamel.yaml import YAML
 import spotrun
 from spotrun.aws.cloud import Cloud
 from spotrun.ledger.files import published_checkpoints
-from spotrun.sweeps.read import open_ledger
+from spotrun.planning.stored import open_ledger
 
 pytestmark = pytest.mark.skipif(
     not os.environ.get("TEST_FRAMEWORKS"), reason="needs PyTorch: run `make test-frameworks`"

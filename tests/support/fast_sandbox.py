@@ -31,7 +31,7 @@ class FastSandbox:
         number = len(self.started)
         log, key = (
             self.folder / f"command-{number}.log",
-            f"{os.environ['AWS_ACCESS_KEY_ID']}X{number}",
+            f"{os.environ.get('AWS_ACCESS_KEY_ID')}X{number}",
         )
         with log.open("w") as output:
             process = subprocess.Popen(

@@ -20,8 +20,8 @@ from spotrun.backends.ec2.backstops import Backstops
 from spotrun.ledger.lease import Lease, TakenOver
 from spotrun.ledger.records import Control, Extension, Job
 from spotrun.ledger.sweep import Ledger
+from spotrun.planning.stored import open_ledger
 from spotrun.sandbox import control
-from spotrun.sweeps.read import open_ledger
 from spotrun.timings import timings
 
 RELEASED = json.loads((ROOT / "tests/fixtures/policies-1.json").read_text())

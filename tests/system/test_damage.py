@@ -10,7 +10,7 @@ from spotrun.aws.buckets import ensure_bucket
 from spotrun.aws.cloud import Cloud
 from spotrun.ledger import keys
 from spotrun.ledger.sweep import Ledger
-from spotrun.sweeps.read import open_ledger
+from spotrun.planning.stored import open_ledger
 
 RECORDED = json.loads((ROOT / "tests/fixtures/ledger-2.json").read_text())
 [SWEEP] = [keys.indexed_sweep(key) for key in RECORDED if key.startswith(keys.INDEX)]

@@ -8,9 +8,9 @@ import spotrun
 from spotrun.aws.cloud import Cloud
 from spotrun.ledger.history import History
 from spotrun.ledger.records import Claim, End, Job, TrialDefinition
+from spotrun.planning.stored import open_ledger
 from spotrun.policy.progress import progress_of
 from spotrun.sandbox import control
-from spotrun.sweeps.read import open_ledger
 
 NO_SPOT = RUN | {
     "code": "InsufficientInstanceCapacity",

@@ -25,8 +25,8 @@ import spotrun
 from spotrun.agent import procfs
 from spotrun.aws.cloud import Cloud
 from spotrun.backends.ec2 import launcher, monitor
+from spotrun.planning.stored import open_ledger
 from spotrun.sandbox import control
-from spotrun.sweeps.read import open_ledger
 
 LOST_LAUNCH = {"service": "ec2", "request": "RunInstances"}
 

@@ -6,7 +6,7 @@ from helpers import cli, cli_json, project, shown_by
 import spotrun
 from spotrun.aws.cloud import Cloud
 from spotrun.ledger import keys
-from spotrun.sweeps.read import open_ledger
+from spotrun.planning.stored import open_ledger
 
 # The larger the width, the lower its best value and the higher its last.
 TRAIN = """

@@ -14,11 +14,11 @@ from spotrun.agent import procfs
 from spotrun.aws.cloud import Cloud
 from spotrun.aws.instances import stop_bursting
 from spotrun.ledger import keys
+from spotrun.planning.stored import open_ledger
 from spotrun.policy.decide import for_schedulers
 from spotrun.policy.snapshot import Limits, Snapshot
 from spotrun.sandbox import control
 from spotrun.sweeps.doctor import policy
-from spotrun.sweeps.read import open_ledger
 
 FLEET = "fleet: {max_instances: 2, instance_types: g4dn.xlarge}"
 

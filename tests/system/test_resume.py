@@ -9,8 +9,8 @@ from helpers import all_terminated, cli, cli_json, ends, live_instance, log_of, 
 import spotrun
 from spotrun.aws.cloud import Cloud
 from spotrun.ledger.lease import Lease
+from spotrun.planning.stored import open_ledger
 from spotrun.sandbox import control
-from spotrun.sweeps.read import open_ledger
 
 
 def waiting_spec(tmp_path):

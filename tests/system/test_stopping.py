@@ -12,7 +12,7 @@ from helpers import all_terminated, cli, cli_json, ec2_instances, is_running, pr
 import spotrun
 from spotrun.aws.cloud import Cloud
 from spotrun.ledger.files import published_checkpoints
-from spotrun.sweeps.read import open_ledger
+from spotrun.planning.stored import open_ledger
 
 SPEC = """
     command: cd . && python train.py

@@ -16,11 +16,11 @@ from spotrun.backends.ec2.monitor import Ec2Monitor
 from spotrun.ledger.lease import Lease, TakenOver
 from spotrun.ledger.records import Ended, Job, Stop
 from spotrun.ledger.sweep import Ledger
+from spotrun.planning.stored import open_ledger
 from spotrun.sandbox import control
 from spotrun.scheduler.observer import Observation
 from spotrun.sweeps import remote_watch
 from spotrun.sweeps.context import Callbacks
-from spotrun.sweeps.read import open_ledger
 
 
 @pytest.fixture

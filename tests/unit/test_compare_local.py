@@ -43,6 +43,9 @@ def test_the_same_card_is_rented_for_the_measured_time_without_the_waits():
     assert found.verdict.startswith(
         "On spot, with the T4 of a g4dn.xlarge, this sweep would cost $"
     )
+    unpriced = compared(sweep)
+    assert (unpriced.spot.cost_usd.likely, unpriced.owned) == (approx(usd), None)
+    assert unpriced.verdict.endswith("--gpu-price adds the cost of owning.")
 
 
 def test_another_card_makes_the_rent_a_range_and_leaves_the_own_time_as_measured():
