@@ -80,6 +80,10 @@ def journal_writer(key: str) -> str:
     return key.split("/")[1]
 
 
+def trial_folder(trial: str) -> str:
+    return f"trials/{trial}/"
+
+
 def attempt_folder(trial: str, attempt: int) -> str:
     return f"trials/{trial}/{attempt}/"
 

@@ -13,22 +13,16 @@ from spotrun.errors import CloudError, InputError
 from spotrun.ledger import keys
 from spotrun.ledger.archives import (
     DamagedArchive,
-    Location,
-    download_archive,
-    download_files,
-    locations_in,
 )
 from spotrun.ledger.files import (
     LogReader,
-    bad_checkpoints,
     inside,
-    make_link,
-    published_checkpoints,
 )
 from spotrun.ledger.folder import MissingObject
-from spotrun.ledger.records import Checkpoint, End
+from spotrun.ledger.removal import read_removal, require_files
 from spotrun.ledger.s3 import error_code
 from spotrun.ledger.sweep import Ledger
+from spotrun.ledger.trial_files import download_stored, stored_files
 from spotrun.models.sweep import Sweep, Trial, ranked
 from spotrun.planning.stored import find_trial, open_ledger, read_sweep
 from spotrun.ship.selection import PULL_MARKER
@@ -79,6 +73,10 @@ def pull(
     cloud = chosen_cloud()
     ledger = open_ledger(cloud, sweep)
     trials = _choose_trials(read_sweep(cloud, ledger), trial, best)
+    if trial is None and best is None and (removal := read_removal(ledger.store)) and removal.kept:
+        trials = [each for each in trials if each.id in removal.kept]
+    advice = "`spotrun results` still shows its leaderboard."
+    require_files(ledger.store, ledger.manifest.id, [each.id for each in trials], advice)
     root = Path(to).expanduser()
     problems = []
 
@@ -132,97 +130,16 @@ def _download(ledger: Ledger, trial: Trial, folder: Path, with_checkpoint: bool)
     with (folder / "log.txt").open("wb") as log:
         for attempt in attempts:
             log.writelines(LogReader(store, keys.trial_log(trial.id, attempt.attempt)).read_new())
-    archives = _output_archives(ledger, trial)
     for tries_left in reversed(range(_TRIES)):
-        wanted, links = _stored_files(ledger, trial, with_checkpoint, bool(archives))
-        files = {inside(folder, name): location for name, location in wanted.items()}
+        stored = stored_files(ledger, trial.id, with_checkpoint=with_checkpoint)
         try:
-            download_files(store, files)
-            break
+            download_stored(store, stored, folder)
+            return
         except (ClientError, DamagedArchive, MissingObject) as error:
             # A running trial may have replaced its checkpoint meanwhile. Part of a checkpoint is
             # of no use, so delete what has arrived before trying again.
             may_be_gone = not isinstance(error, ClientError) or error_code(error) in _NOT_FOUND
             if not may_be_gone or not tries_left:
                 raise
-            for file in files:
-                file.unlink(missing_ok=True)
-    for key in archives:
-        download_archive(store, key, folder / "output")
-    for name, target in links.items():
-        if inside(folder, target).exists():  # The outputs may be newer than the checkpoint.
-            make_link(inside(folder, name), inside(folder, target))
-
-
-def _last_end(ledger: Ledger, trial: Trial) -> End | None:
-    """Return the end of the last attempt, or None if that attempt has not uploaded its outputs."""
-    last = ledger.history.attempts(trial.id)[-1]
-    return last if isinstance(last, End) and last.reason != "lost" else None
-
-
-def _output_archives(ledger: Ledger, trial: Trial) -> list[str]:
-    end = _last_end(ledger, trial)
-    entries = ledger.store.entries(keys.output_archives(trial.id, end.attempt)) if end else []
-    return [each.key for each in entries]
-
-
-def _stored_files(
-    ledger: Ledger, trial: Trial, with_checkpoint: bool, has_archives: bool
-) -> tuple[dict[str, Location], dict[str, str]]:
-    """Return the files to download by their local names, and the links to make.
-
-    The outputs that are stored in archives are left out.
-    """
-    store, attempts = ledger.store, ledger.history.attempts(trial.id)
-    last, end = attempts[-1], _last_end(ledger, trial)
-    outputs = keys.outputs(trial.id, last.attempt)
-    stored = store.entries(outputs) if end else []
-    wanted = {f"output/{each.key.removeprefix(outputs)}": Location(each.key) for each in stored}
-    is_unfinished = not end or end.reason in ("interrupted", "unresumable")
-    only_in_checkpoint = is_unfinished and not wanted and not has_archives
-    # It was perhaps killed as it saved, or it started over and failed before it saved.
-    may_lack_state = bool(end and end.reason != "succeeded")
-    has_paths = bool(ledger.settings.job.checkpoint_paths)
-    needs_checkpoint = with_checkpoint or only_in_checkpoint or has_paths
-    saved = _newest_checkpoint(ledger, trial) if needs_checkpoint else Checkpoint({})
-    from_checkpoint = {
-        "checkpoint": with_checkpoint,
-        "work": only_in_checkpoint or (has_paths and is_unfinished),
-    }
-    for name, location in locations_in(saved).items():
-        if from_checkpoint.get(name.partition("/")[0], only_in_checkpoint):
-            wanted.setdefault(_local_name(name), location)
-        elif with_checkpoint and has_paths and may_lack_state and name.startswith("work/"):
-            wanted[f"checkpoint/workdir/{name.removeprefix('work/')}"] = location
-    links = {
-        _local_name(name): _local_name(target)
-        for name, target in saved.links.items()
-        if with_checkpoint or name.startswith("work/")
-    }
-    for attempt in attempts:
-        metrics = keys.metrics(trial.id, attempt.attempt)
-        if any(store.entries(metrics)):
-            earlier = "" if attempt == last else f"attempts/{attempt.attempt}/"
-            wanted[f"{earlier}metrics.jsonl"] = Location(metrics)
-    return wanted, links
-
-
-def _local_name(name: str) -> str:
-    """Return where a checkpoint's file goes in the trial's folder."""
-    place, _, rest = name.partition("/")
-    return f"output/{rest}" if place == "work" else name
-
-
-def _newest_checkpoint(ledger: Ledger, trial: Trial) -> Checkpoint:
-    bad = bad_checkpoints(ledger.history.attempts(trial.id))
-    published = published_checkpoints(ledger.store, trial.id)
-    # One that the trial could not resume from may still hold its model.
-    good = [key for key in published if key not in bad] or list(published)
-    if not good:
-        return Checkpoint({})
-    if newest := published[good[-1]]:
-        return newest
-    raise CloudError(
-        f"{ledger.store.url(good[-1])} is damaged. Delete it to get the checkpoint before it, if "
-        "there is one."
-    )
+            for name in stored.files:
+                inside(folder, name).unlink(missing_ok=True)
