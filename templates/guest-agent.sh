@@ -24,6 +24,7 @@ for environ in $(grep -lzx "SPOTRUN_AGENT=$name" /proc/[0-9]*/environ 2>/dev/nul
   kill -KILL "${process%/environ}" 2>/dev/null
 done
 [ -e "$run/{{ready}}" ] || { tail -n 3 "$run/{{log}}" >../complaint; is_out_of_time=; }
+[ ! -e "$run/{{removal}}" ] || sh "$run/{{removal}}" >/dev/null 2>&1
 tmpdir=$(readlink "$run/{{tmpdir_link}}")
 case ${tmpdir##*/} in spotrun-*) rm -rf "$tmpdir" ;; esac
 rm -rf "$run"

@@ -19,7 +19,11 @@ agents() {
 }
 
 tidy() {
-  # An agent that was killed together with its script has left its TMPDIR.
+  # An agent that was killed together with its script has left its TMPDIR, and a reboot leaves
+  # its containers.
+  for removal in "$folder"/batch-*/*/{{removal}}; do
+    [ ! -e "$removal" ] || sh "$removal" >/dev/null 2>&1 || :
+  done
   for link in "$folder"/batch-*/*/{{tmpdir_link}}; do
     tmpdir=$(readlink "$link") || continue
     case ${tmpdir##*/} in spotrun-*) rm -rf "$tmpdir" || : ;; esac

@@ -8,6 +8,12 @@ describe_gpus() {
     --format=csv,noheader,nounits 2>/dev/null | sed 's/^/spotrun gpu-details /'
 }
 
+# The arguments are the command that asks Docker.
+describe_gpus_and_docker() {
+  describe_gpus
+  echo "spotrun docker $(timeout 30 "$@" 2>&1 | tr '\n' ' ')"
+}
+
 # The arguments are sbatch's.
 describe_cluster() {
   verdict=$(ask sbatch --test-only "$@" --wrap=true) || exit 1

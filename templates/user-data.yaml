@@ -51,5 +51,7 @@ write_files:
       systemctl set-property init.scope MemoryMin=32M
       # Or logind would delete the data loaders' shared memory once SSH logs out.
       loginctl enable-linger {{user}}
+      # For `container`. A new group would not reach an SSH session that has already begun.
+      [ ! -S /run/docker.sock ] || chown {{user}} /run/docker.sock
 runcmd:
   - [sh, /etc/spotrun/start.sh]

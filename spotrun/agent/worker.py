@@ -179,6 +179,7 @@ class Worker:
         (self._folder / ATTEMPTS_FOLDER).mkdir()
         if self._job.setup:
             write_shell_settings(self._folder / SHELL_FILE, env, self._code.folder)
+        if self._job.setup and not self._job.container:
             image.wait_for_apt(lambda: not self.shutdown.begun)
         redactor = Redactor(self._secrets.values(), _echo)
         try:

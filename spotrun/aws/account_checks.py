@@ -6,6 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
+from spotrun.agent.runtimes.docker.image_name import ecr_repository
 from spotrun.aws import buckets, errors, roles
 from spotrun.aws.check_log import CheckLog
 from spotrun.aws.instances import BUCKET_TAG
@@ -47,7 +48,12 @@ def check_sign_in(check_log: CheckLog) -> None:
 
 
 class AccountChecks:
-    def __init__(self, check_log: CheckLog, fleet: Fleet, region: str) -> None:
+    def __init__(
+        self, check_log: CheckLog, fleet: Fleet, region: str, image: str | None = None
+    ) -> None:
+        """`image` is the spec's `container`."""
+        self._repository = ecr_repository(image)
+        self._role: str | None = None  # the ARN of the instances' role, once it has been found
         self._check_log = check_log
         self._cloud = check_log.cloud
         self._fleet = fleet
@@ -60,6 +66,7 @@ class AccountChecks:
     def run(self) -> Account:
         for name, check in [
             ("instance role", self._instance_role),  # first, as other fixes name the role
+            ("container", self._ecr),
             ("spot role", self._spot_role),
             ("bucket", self._bucket),
             ("permissions", self._permissions),
@@ -80,7 +87,10 @@ class AccountChecks:
         return arn if ":user/" in arn else None
 
     def _statements(self, kind: str, *sids: str) -> list[Any]:
-        document = policy(kind, bucket=self._account.bucket_name, role=self._account.profile)
+        account, repository = self._account, self._repository.arn if self._repository else None
+        document = policy(
+            kind, bucket=account.bucket_name, role=account.profile, repository=repository
+        )
         statements = [each for each in document["Statement"] if each["Sid"] in sids]
         assert len(statements) == len(sids)
         return statements
@@ -158,6 +168,7 @@ class AccountChecks:
         profile = self._account.profile
         with errors.unless(*errors.DENIED_CODES):
             if role := roles.role_of_profile(self._cloud, profile):
+                self._role = role
                 if self._fleet.instance_profile:
                     self._check_log.own["role"] = role.partition(":role/")[2]
                 self._role_permissions(name, role)
@@ -187,6 +198,26 @@ class AccountChecks:
             self._check_log.warn(name, detail, fix)
         else:
             self._check_log.ok(name, role)
+
+    def _ecr(self, name: str) -> None:
+        if not self._repository:
+            return
+        check_log = self._check_log
+        role = (self._role or self._account.profile).rpartition("/")[2]
+        step = roles.step_to_allow_ecr(role)
+        denials = self._denials(self._role, "ecr", "LogInToEcr", "PullImages")
+        if denials == []:
+            check_log.ok(name, f"The role {role} may pull it from ECR.")
+        elif not (self._fleet.instance_profile or self._may_not_create("MakeTheInstanceRole")):
+            self._account.optional_steps.append(step)
+            check_log.ok(name, f"`submit` lets the role {role} pull images from ECR.")
+        # A repository's own policy can grant the pull, but not the login.
+        elif any(d.is_certain and d.action == "ecr:GetAuthorizationToken" for d in denials or []):
+            detail = f"The role {role} may not pull from ECR. An administrator can allow that."
+            check_log.fail(name, detail, self._iam_commands([step]))
+        else:
+            detail = f"IAM does not confirm that the role {role} may pull the image from ECR."
+            check_log.warn(name, detail, self._iam_commands([step]))
 
     def _spot_role(self, name: str) -> None:
         if self._fleet.market == "on-demand":

@@ -10,7 +10,7 @@ from spotrun.aws.buckets import default_bucket
 from spotrun.aws.cloud import Cloud, paginate
 from spotrun.resources import template
 
-KINDS = ("user", "setup", "instance", "trust", "scheduler", "owned", "backstop")
+KINDS = ("user", "setup", "instance", "trust", "scheduler", "owned", "backstop", "ecr")
 
 # These statements of the user's policy are left out of a remote scheduler's.
 _USER_ONLY = (
@@ -22,6 +22,7 @@ _USER_ONLY = (
 )
 
 _ANY_ACCOUNT = "${aws:PrincipalAccount}"  # IAM fills it in, so printing needs no credentials
+_ANY_REPOSITORY = "arn:aws:ecr:*:*:repository/*"
 
 
 @dataclass(frozen=True)
@@ -30,11 +31,15 @@ class Denial:
     is_certain: bool
 
 
-def policy(kind: str, *, bucket: str | None = None, role: str | None = None) -> Any:
+def policy(
+    kind: str, *, bucket: str | None = None, role: str | None = None, repository: str | None = None
+) -> Any:
     bucket = bucket or default_bucket(_ANY_ACCOUNT)
     role = role or "spotrun-instance*"
     if kind != "scheduler":
-        return json.loads(template(f"{kind}-policy.json", bucket=bucket, role=role))
+        repository = repository or _ANY_REPOSITORY
+        text = template(f"{kind}-policy.json", bucket=bucket, role=role, repository=repository)
+        return json.loads(text)
     document = policy("user", bucket=bucket, role=role)
     statements = {s["Sid"]: s for s in document["Statement"] if s["Sid"] not in _USER_ONLY}
     statements["ChooseWhatToRent"]["Action"] = [

@@ -58,6 +58,12 @@ def step_to_allow(role: str, bucket: str, document: Any = None) -> Step:
     return "put_role_policy", {"RoleName": role, "PolicyName": name, "PolicyDocument": allowed}
 
 
+def step_to_allow_ecr(role: str) -> Step:
+    """It covers every repository, because a role has room for only a few policies."""
+    document = {"PolicyName": "spotrun-ecr", "PolicyDocument": json.dumps(policy("ecr"))}
+    return "put_role_policy", {"RoleName": role, **document}
+
+
 def steps_to_create(name: str, bucket: str, document: Any = None) -> list[Step]:
     """Returns the calls that create a role and its instance profile.
 

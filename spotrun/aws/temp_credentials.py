@@ -8,6 +8,7 @@ from typing import Any
 
 from botocore.exceptions import ClientError
 
+from spotrun.agent.runtimes.docker.image_name import EcrRepository, ecr_repository
 from spotrun.aws import roles
 from spotrun.aws.cloud import Cloud
 from spotrun.aws.errors import DENIED_CODES, SIGN_IN_CODES, explain, once_visible, unless
@@ -42,11 +43,14 @@ def is_root_session(cloud: Cloud) -> bool:
 
 
 class CredentialIssuer:
-    def __init__(self, cloud: Cloud, bucket: str, sweep: str) -> None:
+    def __init__(self, cloud: Cloud, bucket: str, sweep: str, image: str | None = None) -> None:
+        """The credentials may also pull `image`, if that is in ECR."""
         self._cloud = cloud
         self._sts = cloud.sts()
         self._bucket = bucket
-        self._policy = json.dumps(_sweep_policy(bucket, sweep))
+        repository = ecr_repository(image)
+        self._policy = json.dumps(_sweep_policy(bucket, sweep, repository))
+        self._role_may_lack_ecr = bool(repository)
         self._lock = threading.Lock()
         self._issued = b""
         self._renew_at = 0.0
@@ -100,14 +104,22 @@ class CredentialIssuer:
             Policy=self._policy,
             DurationSeconds=_CHAINED_S,
         )
+        if self._role_may_lack_ecr:
+            call, arguments = roles.step_to_allow_ecr(name)
+            # If this is denied, an administrator may have done it. A failed pull says so.
+            with unless("NoSuchEntity", *DENIED_CODES):
+                getattr(self._cloud.iam(), call)(**arguments)
         with unless(*DENIED_CODES):
-            return assume()
+            issued = assume()
+            self._role_may_lack_ecr = False
+            return issued
         # The role trusts the whole account, so each caller's own policy decides who may assume it.
         principal = {"AWS": f"arn:aws:iam::{account}:root"}
         trusted = {"Effect": "Allow", "Principal": principal, "Action": "sts:AssumeRole"}
         trust = json.dumps({"Version": "2012-10-17", "Statement": [trusted]})
         create = "create_role", {"RoleName": name, "AssumeRolePolicyDocument": trust}
-        roles.take_steps(self._cloud, [create, roles.step_to_allow(name, self._bucket)])
+        for_ecr = [roles.step_to_allow_ecr(name)] if self._role_may_lack_ecr else []
+        roles.take_steps(self._cloud, [create, roles.step_to_allow(name, self._bucket), *for_ecr])
         return once_visible(assume, *DENIED_CODES)
 
 
@@ -115,7 +127,7 @@ def _is_root(cloud: Cloud) -> bool:
     return cloud.identity.arn.endswith(":root")
 
 
-def _sweep_policy(bucket: str, sweep: str) -> Any:
+def _sweep_policy(bucket: str, sweep: str, repository: EcrRepository | None) -> Any:
     document = policy("instance", bucket=bucket)
     prefix = keys.sweep_prefix(sweep)
     for statement in document["Statement"]:
@@ -123,4 +135,6 @@ def _sweep_policy(bucket: str, sweep: str) -> Any:
         statement["Resource"] = resource.replace("sweeps/*", f"{prefix}*")
     data = f"arn:aws:s3:::{bucket}/{keys.DATA}*"
     document["Statement"].append({"Effect": "Allow", "Action": "s3:GetObject", "Resource": data})
+    if repository:
+        document["Statement"] += policy("ecr", repository=repository.arn)["Statement"]
     return document

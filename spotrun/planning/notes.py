@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterator
 
 from spotrun import command
+from spotrun.agent.runtimes.docker.image_name import ecr_repository
 from spotrun.aws import catalog
 from spotrun.aws.cloud import Cloud
 from spotrun.backends.ec2.offers import allows
@@ -17,7 +18,7 @@ from spotrun.ship.data import LocalData
 from spotrun.ship.lfs import lfs_pointers
 from spotrun.ship.selection import IGNORE_FILE
 from spotrun.spec.lint import lint_warnings
-from spotrun.spec.model import Fleet
+from spotrun.spec.model import Fleet, Spec
 
 
 def plan_notes(cloud: Cloud | None, prepared: PreparedSweep) -> Iterator[str]:
@@ -25,6 +26,7 @@ def plan_notes(cloud: Cloud | None, prepared: PreparedSweep) -> Iterator[str]:
     if cloud:
         yield from _where_it_runs(cloud, prepared)
         yield from _driver_warnings(spec.fleet)
+        yield from _container_notes(spec, prepared.trial_count, cloud.region)
     if selection.left_out:
         yield (
             f"Left out, as virtual environments or .env files: {_first_few(selection.left_out)}. "
@@ -92,6 +94,22 @@ def _driver_warnings(fleet: Fleet) -> Iterator[str]:
         yield (
             f"The image is not known to support the {' or the '.join(models)}. Try one trial "
             "with --first 1, and if it fails, give `fleet.image` the id of an image that does."
+        )
+
+
+def _container_notes(spec: Spec, trials: int, default_region: str) -> Iterator[str]:
+    if not spec.container or not spec.fleet.max_instances:
+        return
+    if min(spec.fleet.max_instances, trials) > 1:
+        yield (
+            "One instance starts first, and any others once it has pulled the `container`. The "
+            "estimate leaves out the time that this and the pulls take."
+        )
+    repository = ecr_repository(spec.container)
+    if repository and set(spec.fleet.regions or [default_region]) != {repository.region}:
+        yield (
+            f"The `container` is in {repository.region}. AWS charges for each pull from another "
+            "region, and the budget does not count that."
         )
 
 

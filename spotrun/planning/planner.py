@@ -9,7 +9,7 @@ from dataclasses import replace
 from spotrun import command
 from spotrun.aws.cloud import Cloud, chosen_cloud
 from spotrun.aws.errors import as_cloud_errors
-from spotrun.backends.ec2.offers import DEFAULT_DISK_GB, listed_offers, priced_pools
+from spotrun.backends.ec2.offers import DEFAULT_DISK_GB, container_gb, listed_offers, priced_pools
 from spotrun.backends.ssh.supervisor import CheckedTarget
 from spotrun.cost.offers import Offer, reclaim_band
 from spotrun.models.plan import Plan, PlannedPool, PlannedTrial
@@ -64,7 +64,8 @@ def plan(
     image = None
     if listed and not notes and not offline and cloud.has_credentials:
         image, notes = look_up_image(cloud, fleet.image, listed)
-    disk_gb = fleet.disk or (DEFAULT_DISK_GB + prepared.limits.data_gb)
+    usual_gb = DEFAULT_DISK_GB + prepared.limits.data_gb + container_gb(prepared.source)
+    disk_gb = fleet.disk or usual_gb
     planned = make_plan(cloud, prepared, offers, math.ceil(disk_gb), notes)
     return with_image(planned, fleet.image, image) if listed else planned
 
@@ -112,6 +113,7 @@ def make_plan(
         code_bytes=prepared.selection.total_bytes,
         reasons=[],
         notes=notes,
+        image=spec.container,
     )
     if cloud and spec.fleet.max_instances:
         deadline_s = None if prepared.runs_to_budget else plan.deadline_seconds

@@ -116,6 +116,7 @@ class PreparedSweep:
             is_open_ended=spec.is_open_ended,
             checkpoint_paths=spec.checkpoint.path if spec.checkpoint else [],
             resume_args=spec.checkpoint.resume_args if spec.checkpoint else None,
+            container=spec.container,
         )
         if spec.metric:
             job = with_metric(job, spec.metric)

@@ -24,12 +24,17 @@ def decide(snapshot: Snapshot, now: float) -> list[Action]:
     if snapshot.s3_usd and slack.available_usd < -budget.MARGIN_USD / 2:
         return [*actions, *_cut_shares(snapshot, -slack.available_usd, now)]
     launch_planner = LaunchPlanner(snapshot, slack, now)
-    spending = launch_planner.actions() or _extensions(snapshot, launch_planner, now)
+    launches = launch_planner.actions()
+    if snapshot.image_in_doubt:  # Only one instance pays to find that the image's name is wrong.
+        launches = [] if snapshot.live else launches[:1]
+    spending = launches or _extensions(snapshot, launch_planner, now)
     return [*actions, *_releases(snapshot, slack), *spending]
 
 
 def can_be_left(snapshot: Snapshot, now: float) -> bool:
     """Return whether the live instances will work through the queue with no scheduler."""
+    if snapshot.image_in_doubt:  # The other instances have yet to be launched.
+        return False
     return bool(snapshot.live) and all(
         each.agent and (snapshot.takes_trials(each, now) or (each.retired and not snapshot.pending))
         for each in snapshot.live

@@ -95,6 +95,7 @@ class Snapshot:
         detaching: Whether the scheduler is about to exit, and so cannot hand out money later.
         progress: The measurements so far.
         s3_usd: The S3 costs that no instance's share of the budget covers.
+        image_in_doubt: Whether the sweep has a `container` that no instance has pulled yet.
     """
 
     limits: Limits
@@ -112,6 +113,7 @@ class Snapshot:
     detaching: bool = False
     progress: Progress = field(default_factory=Progress)
     s3_usd: float = 0
+    image_in_doubt: bool = False
 
     @property
     def instances_usd(self) -> float:

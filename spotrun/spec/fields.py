@@ -136,6 +136,14 @@ SubnetId = Annotated[str, matching(r"subnet-[0-9a-f]+", "a subnet's id, such as 
 ProfileName = Annotated[
     str, matching(r"[\w+=,.@-]{1,128}", "an instance profile's name, not its ARN")
 ]
+DockerImage = Annotated[
+    str,
+    matching(
+        r"([A-Za-z0-9][A-Za-z0-9.-]*(:\d+)?/)?[a-z0-9][a-z0-9._-]*(/[a-z0-9][a-z0-9._-]*)*"
+        r"(:\w[\w.-]{0,127})?(@sha256:[0-9a-f]{64})?",
+        "an image's name as `docker pull` takes it, such as python:3.12 or ghcr.io/lab/trainer:v2",
+    ),
+]
 JumpHost = Annotated[
     str,
     matching(r"(\w[\w.-]*@)?\w[\w.-]*(:\d{1,5})?", "a Host of ~/.ssh/config, or user@host[:port]"),

@@ -15,6 +15,7 @@ from spotrun.spec.fields import (
     NOT_TINY,
     BucketName,
     Count,
+    DockerImage,
     Dollars,
     Gigabytes,
     JumpHost,
@@ -114,7 +115,7 @@ class Fleet(Section):
     image: Keyword = "pytorch"
     """The Deep Learning AMI, `pytorch`, `pytorch-2.9` or `base`, or the id of an Ubuntu AMI."""
     disk: Gigabytes | None = None
-    """The root disk. The default is 100GB, or more for a large image or `data`."""
+    """The root disk. The default is 100GB, or more for a large image, `data` or `container`."""
     bucket: BucketName | None = None
     """The S3 bucket for the code and the results. The default is spotrun-<account id>."""
     subnets: OneOrMore[SubnetId] = []
@@ -179,6 +180,8 @@ class Spec(Section):
     """The folder to ship, relative to this file."""
     max_code_size: Gigabytes = Field(200 / 1024, json_schema_extra={"default": "200MB"})
     """Shipping more than this is refused."""
+    container: DockerImage | None = None
+    """A Docker image. `setup` runs once in it, and each trial in a container of the result."""
     setup: Text | None = None
     """Shell lines that run once on each instance, before its trials."""
     command: Annotated[
@@ -262,6 +265,12 @@ class Spec(Section):
         if not self.fleet.max_instances and not self.fleet.has_owned:
             message = "must be at least 1, unless `fleet` has `hosts` or `slurm`."
             raise Mistake(message, "fleet", "max_instances")
+        if self.container and self.fleet.slurm:
+            raise Mistake(
+                "needs Docker, which spotrun does not use on Slurm. Leave out `fleet.slurm`, or "
+                "leave out `container` and start `command` with `apptainer exec --nv IMAGE`.",
+                "container",
+            )
         if self.fleet.is_private and not self.fleet.security_groups:
             message = "private addresses need a group that lets the jump host or the VPN reach "
             raise Mistake(f"{message}port 22. Name one.", "fleet", "security_groups")

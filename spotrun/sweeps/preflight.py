@@ -3,6 +3,7 @@
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
+from spotrun.agent.runtimes.docker.engine import engine_problem_here
 from spotrun.aws import buckets, roles
 from spotrun.aws.account_checks import Account, AccountChecks, check_sign_in
 from spotrun.aws.check_log import CheckLog
@@ -50,11 +51,16 @@ def run_preflight(
     check_sign_in(check_log)
     if check_log.has_failed:
         return PreflightResult(check_log.checks)
-    account = AccountChecks(check_log, fleet, [*regions, cloud.region][0]).run()
+    first_region = [*regions, cloud.region][0]
+    account = AccountChecks(check_log, fleet, first_region, source.spec.container).run()
     checked_targets = check_targets(check_log, source.spec)
     if not fleet.max_instances:
         no_offers = None if check_log.has_failed else AccountOffers(source, {}, [], {}, 0)
         return PreflightResult(check_log.checks, account, no_offers, checked_targets)
+    if cloud.simulated and source.spec.container and (problem := engine_problem_here()):
+        where = "The sandbox runs containers on this machine, and"
+        way_out = "To rehearse without the image, add --set container=null."
+        check_log.fail("container", f"{where} {problem}. {way_out}")
     address = check_ssh_source(check_log, fleet)
     regional: list[Check] = []
     passed = []

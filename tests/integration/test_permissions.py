@@ -115,7 +115,7 @@ def assert_protected(sweep):
 
 @pytest.mark.parametrize(
     "statement",
-    statements("user", "setup", "instance", "scheduler", "owned", "backstop"),
+    statements("user", "setup", "instance", "scheduler", "owned", "backstop", "ecr"),
     ids=lambda s: s["Sid"],
 )
 def test_iam_knows_each_action_with_its_resources_and_conditions(statement):

@@ -5,7 +5,18 @@ set -eu
 out=$1 root=$1/root
 mkdir -p "$out"
 debootstrap --variant=minbase --include="linux-image-cloud-amd64,systemd-sysv,dbus,libpam-systemd,\
-udev,cloud-init,python3-cffi-backend,openssh-server,sudo,python3-venv,iproute2" bookworm "$root"
+udev,cloud-init,python3-cffi-backend,openssh-server,sudo,python3-venv,iproute2,\
+docker.io,docker-registry,apparmor" bookworm "$root"
+
+# Docker starts when it is first used, so that it does not slow the tests that do without it.
+systemctl --root "$root" disable docker.service containerd.service docker-registry.service
+
+# The folder that the tests of containers import as an image.
+image=$root/srv/image
+debootstrap --variant=minbase --include=python3-pip,python-is-python3 bookworm "$image"
+rm -r "$image"/usr/share/doc/* "$image"/usr/share/locale/* "$image"/usr/share/man/* \
+  "$image"/var/cache/apt/archives/*.deb "$image"/var/lib/apt/lists/* \
+  "$image"/usr/lib/python3*/EXTERNALLY-MANAGED
 
 # NoCloud alone, so that cloud-init never looks for a metadata service.
 cat >"$root/etc/cloud/cloud.cfg.d/99-test.cfg" <<CONFIG
@@ -33,4 +44,4 @@ systemctl --root "$root" enable systemd-networkd
 echo '/dev/vda / ext4 defaults 0 1' >"$root/etc/fstab"
 
 cp -L "$root/vmlinuz" "$root/initrd.img" "$out"
-mkfs.ext4 -q -d "$root" "$out/disk.img" 3G
+mkfs.ext4 -q -d "$root" "$out/disk.img" 5G

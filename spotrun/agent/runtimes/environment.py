@@ -47,7 +47,7 @@ def shared_environment(
 
 def scratch_variables(folder: Path, env: Mapping[str, str], *, is_owned: bool) -> dict[str, str]:
     """Makes the folders for SPOTRUN_SCRATCH and, unless that of `env` will do, for TMPDIR."""
-    storage = instance_storage()
+    storage = None if is_owned else instance_storage()
     scratch = storage / "spotrun" if storage else folder / "scratch"
     scratch.mkdir(parents=True, exist_ok=True)
     variables = {"SPOTRUN_SCRATCH": str(scratch)}

@@ -9,7 +9,8 @@ from spotrun.aws.errors import explain
 from spotrun.backends.ec2.actions import ActionRunner
 from spotrun.backends.ec2.launcher import Launcher
 from spotrun.backends.ec2.monitor import Ec2Monitor
-from spotrun.ledger.records import NEVER_RAN, Launch
+from spotrun.ledger.history import Rental
+from spotrun.ledger.records import AWAITS_IMAGE, NEVER_RAN, Launch
 from spotrun.policy import budget
 from spotrun.policy.deadline import deadline_warning
 from spotrun.policy.decide import can_be_left, decide, for_schedulers
@@ -42,6 +43,7 @@ class Ec2Backend(Backend):
         self._demand = Demand(0, others_can_go_on=False)
         self._needs_a_launch = False  # when this step began, trials waited and no instance was live
         self._is_changing = False  # in this step, the policy asked for more than terminations
+        self._has_pulled = False  # an instance has had the image of the spec's `container`
 
     def poll(self) -> None:
         self._monitor.poll()
@@ -106,7 +108,9 @@ class Ec2Backend(Backend):
             return "idle"
         if can_be_left(snapshot, self._context.now()):
             return "under way"
-        if any(each.retired for each in snapshot.live):
+        if snapshot.image_in_doubt:
+            self._context.say_once("Detaching once an instance has pulled the container's image.")
+        elif any(each.retired for each in snapshot.live):
             self._context.say_once("Detaching once the earlier instances have been replaced.")
         return "not ready"
 
@@ -191,4 +195,20 @@ class Ec2Backend(Backend):
             hurry=context.interrupts.count > 1,
             progress=progress_of(history, context.ledger.settings.job, now),
             s3_usd=budget.s3_usd(history, now, code_bytes, context.observer.unrecorded_usd),
+            image_in_doubt=self._is_image_in_doubt(),
         )
+
+    def _is_image_in_doubt(self) -> bool:
+        """The user's own machines prove nothing, since they may have a login or a copy."""
+        history = self._history
+        if self._has_pulled or not self._context.ledger.settings.job.container:
+            return False
+        rentals = history.rentals()
+        claimers = {each.rental for trial in history.trials for each in history.attempts(trial.id)}
+        self._has_pulled = any(each.name in claimers or _has_image(each) for each in rentals)
+        return not self._has_pulled
+
+
+def _has_image(rental: Rental) -> bool:
+    agent = rental.agent
+    return bool(agent and agent.phase in ("setup", "working") and agent.detail != AWAITS_IMAGE)

@@ -111,7 +111,7 @@ class Ec2Monitor:
         slept_through_boot = not was_watched and not rental.agent
         excused = slept_through_boot or rental.dismissed or reason == events.FORGOTTEN
         if rental.name in self.launched and not expected and not excused:
-            detail = rental.agent.detail if rental.agent else ""
+            detail = rental.agent.detail if rental.agent and rental.phase == "crashed" else ""
             self.broken.setdefault(rental.name, detail or explain_early_end(reason))
 
     def _end_unwanted(self, statuses: list[InstanceStatus]) -> list[InstanceStatus]:

@@ -12,6 +12,7 @@ from spotrun.spec.load import SpecFile
 from spotrun.spec.model import Fleet
 
 DEFAULT_DISK_GB = 100
+_CONTAINER_GB = 50  # for a large image, packed and unpacked, and for what `setup` adds to it
 
 
 @dataclass(frozen=True)
@@ -31,6 +32,11 @@ def launch_request_for(pool: Pool, rental: str) -> LaunchRequest:
     assert pool.offer.zone
     bid = pool.bid_usd_h if pool.is_spot else None
     return LaunchRequest(rental, pool.offer.type, pool.offer.zone, bid, pool.disk_gb)
+
+
+def container_gb(source: SpecFile) -> int:
+    """Returns how much larger the default disk is for the spec's `container`."""
+    return _CONTAINER_GB if source.spec.container else 0
 
 
 def allows(fleet: Fleet, kind: InstanceType) -> bool:

@@ -41,7 +41,8 @@ class SshBackend(Backend):
         self._healthy_at = time.monotonic()
         self._had_all_asked = False  # every target had been asked for its agents, in the last step
         self._supervisors: list[Supervisor] = []
-        issuer = CredentialIssuer(cloud, ledger.store.bucket, ledger.manifest.id) if cloud else None
+        scope = ledger.store.bucket, ledger.manifest.id, ledger.settings.job.container
+        issuer = CredentialIssuer(cloud, *scope) if cloud else None
         sizes = [each.target.most_agents for each in targets]
         for index, target in enumerate(targets):
             lanes = sum(sizes[:index]), sum(sizes)

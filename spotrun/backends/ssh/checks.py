@@ -3,6 +3,7 @@
 import math
 from concurrent.futures import ThreadPoolExecutor
 
+from spotrun.agent.runtimes.docker.engine import engine_problem
 from spotrun.aws.check_log import CheckLog
 from spotrun.aws.cloud import Cloud, is_loopback
 from spotrun.aws.temp_credentials import ROOT_SESSION, is_root_session
@@ -88,8 +89,10 @@ def check_target(
     """Also returns a warning, if there is one. `variables` are for the target's agents."""
     settings, machine, needs = target.settings, target.settings.machine, spec.trial
     if isinstance(settings, Host):
-        found = target.probe(0)
+        found = target.probe(0, with_docker=bool(spec.container))
         python = _agents_python(found)
+        if spec.container and (problem := engine_problem(found.docker_info)):
+            raise Unfit(problem)
         gpu, fitting = _slots_on_host(settings, found, needs)
         warning = None
     else:

@@ -24,6 +24,7 @@ class Inventory:
     cpus: int
     memory_gb: float
     gpus: dict[int, Card]  # by nvidia-smi's number
+    docker_info: str  # what `docker info` printed, if it was asked
     # Only a cluster has the rest.
     partition: str  # where Slurm would put the job
     time_limits: dict[str, float]  # in minutes, by partition
@@ -55,6 +56,7 @@ def read_inventory(output: str) -> Inventory:
         cpus=int(last.get("cpus") or 1),
         memory_gb=int(last.get("memory") or 0) / 2**20,
         gpus=_cards(facts["gpu"], facts["gpu-details"]),
+        docker_info=last.get("docker", ""),
         partition=last.get("partition", ""),
         time_limits={name: slurm.minutes(limit) for name, _, limit in limits},
         qos_may_lift_limit=has_lifting_qos or bool(last.get("qos")),

@@ -17,6 +17,8 @@ from spotrun.agent.assignment import (
     SECRETS_FILE,
     Assignment,
 )
+from spotrun.agent.runtimes.docker.client import REMOVAL_SCRIPT
+from spotrun.agent.runtimes.docker.engine import DOCKER_INFO
 from spotrun.agent.tmpdir import TMPDIR_LINK
 from spotrun.backends.ssh.replies import Agent, Inventory, read_agents, read_inventory
 from spotrun.backends.ssh.slurm import is_controller_silent
@@ -56,10 +58,12 @@ class Target:
             return 0
         return self.slurm.gpus or math.ceil(self._needs.gpus)
 
-    def probe(self, slots: int) -> Inventory:
+    def probe(self, slots: int, *, with_docker: bool = False) -> Inventory:
         """Finds out what the machine has. Slurm is also asked if it would take a job of `slots`."""
         pythons = [self.settings.python] if self.settings.python else _PYTHONS
         action = ["describe_cluster", *self._flags(slots)] if self.slurm else ["describe_gpus"]
+        if with_docker:
+            action = ["describe_gpus_and_docker", *DOCKER_INFO]
         script = template(
             "guest-probe.sh",
             pythons=" ".join(map(_path, pythons)),
@@ -92,6 +96,7 @@ class Target:
             code=CODE_FOLDER,
             log=LOG_FILE,
             ready=READY_FILE,
+            removal=REMOVAL_SCRIPT,
             tmpdir_link=TMPDIR_LINK,
             slurm_functions=template("guest-slurm.sh"),
         )
@@ -144,6 +149,7 @@ class Target:
             folder=f"{_path(self.settings.folder, from_home=True)}/{sweep}-{own:08x}",
             job=_job_name(sweep),
             uses_slurm="yes" if self.slurm else "",
+            removal=REMOVAL_SCRIPT,
             tmpdir_link=TMPDIR_LINK,
             slurm_functions=template("guest-slurm.sh"),
             action=shlex.join(action),

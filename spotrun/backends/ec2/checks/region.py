@@ -19,6 +19,7 @@ from spotrun.backends.ec2.checks.quotas import check_quotas
 from spotrun.backends.ec2.offers import (
     DEFAULT_DISK_GB,
     AccountOffers,
+    container_gb,
     launch_request_for,
     pools_at_any_price,
 )
@@ -102,6 +103,7 @@ class RegionChecks:
     def _disk_gb(self, images: dict[str, Image], data_gb: int) -> int:
         root_gb = max((image.root_gb for image in images.values()), default=0)
         roomy_gb = max(DEFAULT_DISK_GB, root_gb + data_gb + _FREE_DISK_GB)
+        roomy_gb += container_gb(self.source)
         disk_gb = math.ceil(self.source.spec.fleet.disk or roomy_gb)
         if disk_gb < root_gb + data_gb:
             what = "the image and `data` take" if data_gb else "the image alone takes"
