@@ -32,6 +32,10 @@ from spotrun.sweeps.cleanup import gc as gc
 from spotrun.sweeps.compare import compare as compare
 from spotrun.sweeps.doctor import doctor as doctor
 from spotrun.sweeps.download import pull as pull
+from spotrun.sweeps.history import history as history
+from spotrun.sweeps.leaderboard import leaderboard as leaderboard
+from spotrun.models.sweep import CodeVersion as CodeVersion
+from spotrun.models.sweep import Parent as Parent
 from spotrun.sweeps.html import write_report as write_report
 from spotrun.sweeps.lifecycle import cancel as cancel
 from spotrun.sweeps.lifecycle import resume as resume

@@ -11,7 +11,7 @@ from typing import Annotated
 import typer
 
 import spotrun
-from spotrun.cli import account, buying, market, output, results, running, sandbox
+from spotrun.cli import account, buying, cost, market, output, results, running, sandbox
 from spotrun.cli.options import (
     Json,
     Offline,
@@ -97,20 +97,7 @@ app.command()(with_account_options(running.submit))
 app.command()(with_account_options(running.resume))
 
 
-@app.command("list")
-@with_account_options
-def list_sweeps(
-    limit: Annotated[int, typer.Option(min=1, help="How many to show.")] = 20,
-    as_json: Json = False,
-) -> None:
-    """List the latest sweeps."""
-    from spotrun.report.tables import sweeps_table
-
-    sweeps = spotrun.list_sweeps(limit=limit, on_message=output.warn)
-    if as_json:
-        output.print_json([sweep.to_json() for sweep in sweeps])
-    else:
-        output.show(sweeps_table(sweeps) if sweeps else "No sweeps yet.")
+app.command("list")(with_account_options(results.list_sweeps))
 
 
 @app.command()
@@ -120,20 +107,9 @@ def status(sweep: SweepName = None, as_json: Json = False) -> None:
     output.show_status(spotrun.status(sweep), as_json)
 
 
-@app.command()
-@with_account_options
-def logs(
-    sweep: SweepName = None,
-    trial: TrialId = None,
-    follow: Annotated[bool, typer.Option("--follow", "-f", help="Keep printing.")] = False,
-) -> None:
-    """Print what setup and the trials printed."""
-    for piece in spotrun.logs(sweep, trial=trial, follow=follow):
-        print(piece, end="", flush=True)
-
-
+app.command()(with_account_options(results.logs))
 app.command()(with_account_options(results.results))
-app.command()(with_account_options(results.cost))
+app.command()(with_account_options(cost.cost))
 app.command()(with_account_options(results.report))
 
 

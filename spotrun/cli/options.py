@@ -132,3 +132,10 @@ def with_keep_failed(overrides: list[str] | None, keep_failed: str | None) -> li
     except ValueError as error:
         raise InputError(f"--keep-failed: {error}") from error
     return [*(overrides or []), f"trial.keep_failed={'null' if is_off else keep_failed}"]
+
+
+def refuse_both(as_csv: bool, as_json: bool) -> None:
+    if as_csv and as_json:
+        raise InputError("Give --csv or --json, not both.")
+
+

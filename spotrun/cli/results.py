@@ -7,7 +7,7 @@ import typer
 import spotrun
 from spotrun.cli import output
 from spotrun.cli.machine import with_machine_options
-from spotrun.cli.options import Csv, Json, SweepName
+from spotrun.cli.options import Csv, Json, SweepName, TrialId, refuse_both
 from spotrun.errors import InputError
 
 
@@ -28,7 +28,7 @@ def results(
     """Show the leaderboard."""
     from spotrun.report import spreadsheet, tables
 
-    _refuse_both(as_csv, as_json)
+    refuse_both(as_csv, as_json)
     found = spotrun.results(sweep, overrides=overrides or (), save=save)
     if as_csv:
         output.warn(*found.warnings)
@@ -41,39 +41,28 @@ def results(
             output.say(f"Saved. Later commands rank {found.id} this way too.")
 
 
-def cost(
-    sweep: SweepName = None,
-    by: Annotated[
-        list[str] | None,
-        typer.Option(metavar="PARAM", help="Add up by this parameter. May be repeated."),
-    ] = None,
-    as_csv: Csv = False,
+def list_sweeps(
+    limit: Annotated[int, typer.Option(min=1, help="How many to show.")] = 20,
     as_json: Json = False,
 ) -> None:
-    """Show what each experiment cost, and what for."""
-    from spotrun.report import costs, spreadsheet, tables
+    """List the latest sweeps."""
+    from spotrun.report.tables import sweeps_table
 
-    _refuse_both(as_csv, as_json)
-    found = spotrun.status(sweep)
-    names = list(dict.fromkeys(name.strip() for each in by or [] for name in each.split(",")))
-    groups = costs.grouped(found, names) if names else []
-    if as_csv:
-        output.warn(*found.warnings)
+    sweeps = spotrun.list_sweeps(limit=limit, on_message=output.warn)
     if as_json:
-        output.print_json(found.to_json() | ({"groups": groups} if names else {}))
-    elif as_csv and names:
-        print(spreadsheet.groups_csv(found, groups, names), end="")
-    elif as_csv:
-        print(spreadsheet.trials_csv(found, with_metrics=False), end="")
+        output.print_json([sweep.to_json() for sweep in sweeps])
     else:
-        table = costs.groups_table(found, groups, names) if names else costs.trials_table(found)
-        summary = tables.bill_view(found, **costs.breakdown(found))
-        output.show(tables.headline(found), table, "", summary)
+        output.show(sweeps_table(sweeps) if sweeps else "No sweeps yet.")
 
 
-def _refuse_both(as_csv: bool, as_json: bool) -> None:
-    if as_csv and as_json:
-        raise InputError("Give --csv or --json, not both.")
+def logs(
+    sweep: SweepName = None,
+    trial: TrialId = None,
+    follow: Annotated[bool, typer.Option("--follow", "-f", help="Keep printing.")] = False,
+) -> None:
+    """Print what setup and the trials printed."""
+    for piece in spotrun.logs(sweep, trial=trial, follow=follow):
+        print(piece, end="", flush=True)
 
 
 @with_machine_options

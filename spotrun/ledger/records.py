@@ -70,6 +70,7 @@ class Job:
     resume_args: str | None = None
     output_rules: list[OutputRule] = field(default_factory=list)
     container: str | None = None  # the name of a Docker image
+    notify: str | None = None  # the name of the secret that is a webhook's URL
 
 
 @dataclass(frozen=True)

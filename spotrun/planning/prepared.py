@@ -117,6 +117,7 @@ class PreparedSweep:
             checkpoint_paths=spec.checkpoint.path if spec.checkpoint else [],
             resume_args=spec.checkpoint.resume_args if spec.checkpoint else None,
             container=spec.container,
+            notify=spec.notify,
         )
         if spec.metric:
             job = with_metric(job, spec.metric)

@@ -36,6 +36,7 @@ from spotrun.spec.fields import (
 )
 from spotrun.spec.files import DEFAULT_OUTPUTS, CheckpointKey, Outputs
 from spotrun.spec.metric import EarlyTerminate, Metric
+from spotrun.spec.notify import NotifyKey
 from spotrun.spec.owned import Hosts, Slurm
 from spotrun.spec.parameters import InExperiment, Parameter, ParameterName, Repeated, flattened
 
@@ -214,6 +215,8 @@ class Spec(Section):
     """Environment variables for `setup` and the trials."""
     secrets: OneOrMore[VariableName] = []
     """Variables to take from the submitter's environment."""
+    notify: NotifyKey | None = None
+    """The name of a variable that holds a webhook's URL, which is told when the sweep ends."""
     data: Datasets = {}
     """S3 prefixes and local folders, by the name that each has under $SPOTRUN_DATA."""
     trial: TrialNeeds = Field(default_factory=lambda: TrialNeeds.model_validate({}))

@@ -1,0 +1,5 @@
+"""The `notify` key."""
+
+from spotrun.spec.fields import VariableName
+
+NotifyKey = VariableName

@@ -1,0 +1,5 @@
+"""Every value that a sweep's trials reported."""
+
+
+def history() -> None:
+    raise NotImplementedError

@@ -1,0 +1,5 @@
+"""One leaderboard of several sweeps."""
+
+
+def leaderboard() -> None:
+    raise NotImplementedError
