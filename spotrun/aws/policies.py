@@ -18,6 +18,7 @@ _USER_ONLY = (
     "CheckRolesAndPermissions",
     "FindLeftovers",
     "RemoveOwnLeftovers",
+    "RemoveSweepFiles",
     "MakeOwnGroup",
 )
 

@@ -163,6 +163,23 @@ app.command()(with_account_options(running.cancel))
 
 @app.command()
 @with_account_options
+def rm(
+    sweep: Annotated[str, typer.Argument(metavar="SWEEP", help="An id, its start, or a name.")],
+    keep_best: Annotated[
+        int | None,
+        typer.Option(min=1, metavar="N", help="Keep the code and the best N trials' files."),
+    ] = None,
+    yes: Yes = False,
+    as_json: Json = False,
+) -> None:
+    """Delete an ended sweep's files. Its results and cost stay."""
+    from spotrun.cli.cleanup import remove
+
+    remove(sweep, keep_best, ask=not yes, as_json=as_json)
+
+
+@app.command()
+@with_account_options
 def gc(
     yes: Yes = False,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Only show.")] = False,

@@ -1,6 +1,7 @@
 """The record that `rm` writes before it deletes any of a sweep's files."""
 
-from dataclasses import dataclass, field
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 
 from spotrun.errors import InputError
 from spotrun.ledger import keys
@@ -44,6 +45,18 @@ def read_removal(store: Store) -> Removal | None:
 
 def write_removal(store: Store, removal: Removal) -> None:
     store.write(keys.REMOVAL, dump(removal))
+
+
+def finish_removal(store: Store, kept: list[str], stored_bytes: int) -> None:
+    """Marks the removal as done, unless another `rm` has since begun to delete more."""
+
+    def finish(body: bytes | None) -> bytes | None:
+        with suppress(Damaged):
+            if (begun := load(Removal, body)).kept == kept:
+                return dump(replace(begun, is_done=True, stored_bytes=stored_bytes))
+        return None
+
+    store.swap(keys.REMOVAL, finish)
 
 
 def require_files(store: Store, sweep: str, trials: list[str] | None, advice: str) -> None:

@@ -1,6 +1,7 @@
 """Opens stored sweeps, for the commands that read one and the plans that build on one."""
 
 from contextlib import suppress
+from dataclasses import replace
 
 from spotrun import resources
 from spotrun.aws.buckets import known_buckets
@@ -9,15 +10,18 @@ from spotrun.aws.instances import describe_sweep_instances
 from spotrun.backends.ec2 import events
 from spotrun.backends.ec2.repricing import later_prices
 from spotrun.backends.ssh.local_agents import dead_agents, ends_of
+from spotrun.cost.bill import storage_usd
 from spotrun.errors import CloudError, InputError
 from spotrun.ledger.folder import FolderStore
 from spotrun.ledger.index import find_sweep, sweeps_in
 from spotrun.ledger.records import Ended
+from spotrun.ledger.removal import Removal, read_removal
 from spotrun.ledger.s3 import AWS_ERRORS
 from spotrun.ledger.store import Store
 from spotrun.ledger.sweep import Ledger
 from spotrun.models.sweep import Sweep, Trial
 from spotrun.report.summary import summarise
+from spotrun.report.wording import account_flags
 
 _TRIALS_IN_ONE_PAGE = 500  # The claims and ends of this many trials fit in one S3 listing.
 
@@ -73,7 +77,27 @@ def read_sweep(cloud: Cloud | None, ledger: Ledger) -> Sweep:
     now = ledger.store.now()
     if cloud:
         history.apply(later_prices(cloud, history.rentals(), now))
-    return summarise(ledger, now)
+    sweep = summarise(ledger, now)
+    removal = read_removal(ledger.store)
+    return _after_removal(sweep, removal) if removal else sweep
+
+
+def _after_removal(sweep: Sweep, removal: Removal) -> Sweep:
+    sweep = replace(sweep, estimated_remaining_usd=None, estimated_remaining_seconds=None)
+    if not removal.is_done:
+        keep = " --keep-best N" if removal.kept else ""
+        warning = (
+            "`spotrun rm` has begun to delete its files. If that was interrupted, finish it with "
+            f"`spotrun rm {sweep.id}{keep}{account_flags(sweep)}`."
+        )
+        return replace(sweep, warnings=[warning, *sweep.warnings])
+    size = removal.stored_bytes
+    usd_month = 0.0 if sweep.local else storage_usd(size)
+    return replace(
+        sweep,
+        reason=" ".join(filter(None, [sweep.reason, removal.describe(sweep.id)])),
+        bill=replace(sweep.bill, stored_bytes=size, storage_usd_month=usd_month),
+    )
 
 
 def _add_what_ec2_knows(cloud: Cloud, ledger: Ledger, regions: set[str]) -> None:

@@ -1,0 +1,229 @@
+"""The command `rm`, which deletes a sweep's files and keeps its records."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+
+from botocore.exceptions import ClientError
+
+from spotrun.aws.cloud import Cloud, chosen_cloud
+from spotrun.aws.errors import DENIED_CODES, as_cloud_errors
+from spotrun.cost.bill import storage_usd
+from spotrun.errors import CloudError, InputError
+from spotrun.ledger import keys
+from spotrun.ledger.data_lock import DataLock
+from spotrun.ledger.data_users import UnusedData, unused_data
+from spotrun.ledger.lease import Lease
+from spotrun.ledger.records import Stop
+from spotrun.ledger.removal import Removal, finish_removal, read_removal, write_removal
+from spotrun.ledger.s3 import error_code
+from spotrun.ledger.store import Entry
+from spotrun.ledger.sweep import Ledger
+from spotrun.models.spending import Deletion
+from spotrun.models.sweep import Sweep, ranked
+from spotrun.planning.stored import open_ledger, read_sweep
+from spotrun.report.wording import account_flags, counted
+from spotrun.sweeps.tally import drop_tally, keep_tally
+from spotrun.timings import timings
+
+_CODE = (keys.CODE, keys.LATER_CODE)
+_FILES = ("trials/", "instances/", keys.PARENTS, *_CODE)  # Everything else is a record.
+_PIECES_AT_ONCE = 1000
+
+
+@dataclass(frozen=True)
+class _Choice:
+    """The sweep's stored files, divided into those that go and those that stay."""
+
+    sweep: Sweep
+    kept: list[str]
+    going: list[Entry]
+    staying: list[Entry]
+
+
+@as_cloud_errors()
+def rm(
+    sweep: str,
+    *,
+    keep_best: int | None = None,
+    confirm: Callable[[Deletion], bool] = lambda _: True,
+) -> Deletion:
+    """Delete an ended sweep's logs, outputs, checkpoints and code, and the data that only it uses.
+
+    Its results and its cost stay, but it can no longer be resumed. This cannot be undone, and
+    without `confirm` it does not ask. If it is interrupted, call it again.
+
+    Args:
+        sweep: A sweep's id, a unique prefix of its id, or its name.
+        keep_best: Keep the code, and the files of this many of the best trials. With `repeat`, it
+            counts combinations.
+        confirm: Receives what would be deleted, and returns whether to go ahead.
+
+    Returns:
+        What was deleted, or with `removed` false what would have been.
+
+    Raises:
+        InputError: There is no such sweep, it is running, or `keep_best` cannot rank its trials.
+        CloudError: AWS cannot be reached, or refuses to delete.
+    """
+    if not sweep:
+        raise InputError("Name the sweep to remove. `spotrun list` shows them.")
+    if keep_best is not None and keep_best < 1:
+        raise InputError(f"`keep_best` must be at least 1, not {keep_best}. Leave it out for none.")
+    cloud = chosen_cloud()
+    ledger = open_ledger(cloud, sweep)
+    shown = _choose(cloud, ledger, keep_best)
+    _check_may_delete(ledger)
+    data = unused_data(ledger.bucket, shown.sweep.id)
+    planned = _deletion(shown, data, keep_best)
+    if not confirm(planned):
+        return planned
+    ledger = Ledger(ledger.bucket, shown.sweep.id)
+    chosen = _record_removal(cloud, ledger, shown, keep_best)
+    ledger.store.delete([each.key for each in chosen.going])
+    freed, notes = _free_data(ledger, data.pieces)
+    drop_tally(ledger)
+    finish_removal(ledger.store, chosen.kept, _size(chosen.staying))
+    keep_tally(ledger, read_sweep(cloud, ledger))
+    done = _deletion(chosen, replace(data, pieces=freed), keep_best)
+    return replace(done, notes=[*done.notes, *notes], removed=True)
+
+
+def _choose(cloud: Cloud | None, ledger: Ledger, keep_best: int | None) -> _Choice:
+    sweep, history = read_sweep(cloud, ledger), ledger.history
+    # If the record of a launch is damaged, only its trials show that the instance is alive.
+    recently = ledger.store.now() - timings.stale_s
+    has_live_trial = any(history.last_sign_of(each) > recently for each in history.open_claims())
+    if sweep.state == "running" or has_live_trial:
+        raise InputError(
+            f"{sweep.id} is running, so nothing was deleted. Wait for it to end, or stop it with "
+            f"`spotrun cancel {sweep.id}{account_flags(sweep)}`."
+        )
+    kept = _best_trials(ledger, sweep, keep_best) if keep_best else []
+    folders = {keys.trial_folder(trial) for trial in kept}
+    going: list[Entry] = []
+    staying: list[Entry] = []
+    for entry in ledger.store.entries(""):
+        if entry.key.startswith(_FILES):
+            folder = "/".join(entry.key.split("/")[:2]) + "/"
+            stays = kept and (folder in folders or entry.key.startswith(_CODE))
+            (staying if stays else going).append(entry)
+    return _Choice(sweep, kept, going, staying)
+
+
+def _best_trials(ledger: Ledger, sweep: Sweep, count: int) -> list[str]:
+    # The claims make up for a damaged journal, but nothing does for the other records.
+    if damaged := [key for key in ledger.history.damaged if not key.startswith(keys.JOURNALS)]:
+        raise InputError(
+            f"{ledger.store.url(min(damaged))} is damaged, so the best trials are not certain. "
+            "Download what you need with `spotrun pull`, and leave out --keep-best."
+        )
+    if sweep.repeat:
+        groups = [each.trials for each in sweep.combinations if each.mean is not None]
+    else:
+        groups = [[each.id] for each in ranked(sweep) if each.score is not None]
+    if not groups:
+        raise InputError(f"No trial of {sweep.id} has a metric to rank by. Leave out --keep-best.")
+    if earlier := read_removal(ledger.store):
+        left = set(earlier.kept)
+        groups = [each for each in groups if left.issuperset(each)]
+        if not groups:
+            raise InputError(f"{earlier.describe(sweep.id)} Leave out --keep-best.")
+    return [trial for group in groups[:count] for trial in group]
+
+
+def _check_may_delete(ledger: Ledger) -> None:
+    """Delete a key that does not exist, so that a missing permission leaves the sweep whole."""
+    try:
+        ledger.store.delete([keys.trial_folder("none") + "none"])
+    except ClientError as error:
+        if error_code(error) not in DENIED_CODES:
+            raise
+        raise CloudError(
+            f"These credentials may not delete from {ledger.store.url()}, so nothing was deleted. "
+            "Add the statement RemoveSweepFiles that `spotrun policy user` prints."
+        ) from error
+
+
+def _record_removal(
+    cloud: Cloud | None, ledger: Ledger, shown: _Choice, keep_best: int | None
+) -> _Choice:
+    """Put the removal on record while no `resume` can start. Return what there is to delete."""
+    lease = Lease(ledger)
+    with lease.held():
+        chosen = _choose(cloud, ledger, keep_best)
+        if chosen.kept != shown.kept or not {each.key for each in shown.going}.issuperset(
+            each.key for each in chosen.going
+        ):
+            raise InputError(
+                f"{shown.sweep.id} has changed since `rm` looked at it, so nothing was deleted. "
+                "Run `rm` again."
+            )
+        now = ledger.store.now()
+        if chosen.sweep.state == "paused":  # A job in Slurm's queue would carry it on.
+            lease.request_stop(Stop(now, "paused", "It was not finished."))
+        lease.confirm()
+        size = _size(chosen.going + chosen.staying)
+        write_removal(ledger.store, Removal(now, chosen.kept, stored_bytes=size))
+    return chosen
+
+
+def _free_data(ledger: Ledger, shown: list[Entry]) -> tuple[list[Entry], list[str]]:
+    """Delete those of the shown pieces that are still unused. Return them, and any notes."""
+    if not shown:
+        return [], []
+    bucket, freed = ledger.bucket, list[Entry]()
+    lock = DataLock(bucket, "rm")
+    later = ["A `submit` is storing data, so the data sets stay. To free them, run `rm` again."]
+    if not lock.take():
+        return freed, later
+    with lock.kept():
+        unused = {each.key for each in unused_data(bucket, ledger.manifest.id).pieces}
+        going = [each for each in shown if each.key in unused]
+        for start in range(0, len(going), _PIECES_AT_ONCE):
+            if not lock.renew():
+                return freed, later
+            batch = going[start : start + _PIECES_AT_ONCE]
+            bucket.delete([each.key for each in batch])
+            freed += batch
+    return freed, ["Data that a new sweep has begun to use stays."] if going != shown else []
+
+
+def _deletion(choice: _Choice, data: UnusedData, keep_best: int | None) -> Deletion:
+    sweep, file_bytes, data_bytes = choice.sweep, _size(choice.going), _size(data.pieces)
+    return Deletion(
+        sweep=sweep.id,
+        location=sweep.location,
+        kept=choice.kept,
+        files=len(choice.going),
+        file_bytes=file_bytes,
+        data_bytes=data_bytes,
+        kept_bytes=_size(choice.staying),
+        saved_usd_month=0.0 if sweep.local else storage_usd(file_bytes + data_bytes),
+        notes=list(_notes(choice, data, keep_best)),
+    )
+
+
+def _notes(choice: _Choice, data: UnusedData, keep_best: int | None) -> Iterator[str]:
+    sweep, kept = choice.sweep, set(choice.kept)
+    if unfinished := sum(each.state in ("pending", "running", "paused") for each in sweep.trials):
+        yield f"It has {counted(unfinished, 'unfinished trial')}, which can then never run."
+    count = sum(each.trials[0] in kept for each in sweep.combinations) or len(kept)
+    if keep_best and count < keep_best:
+        what = counted(count, "combination" if sweep.repeat else "trial")
+        yield f"It has only {what} with both files and a metric to rank by, not {keep_best}."
+    if data.sharers:
+        yield f"The data that it shares with {_some(data.sharers)} stays."
+    if data.unreadable:
+        yield (
+            f"All stored data stays, because the records of {_some(data.unreadable)} do not show "
+            "what is needed. To free it, repair or remove those first, and run `rm` again."
+        )
+
+
+def _some(sweeps: list[str]) -> str:
+    more = f" and {len(sweeps) - 3:,} more" if len(sweeps) > 3 else ""
+    return ", ".join(sweeps[:3]) + more
+
+
+def _size(entries: list[Entry]) -> int:
+    return sum(each.size for each in entries)
