@@ -9,6 +9,7 @@ from pathlib import Path
 from spotrun.agent.assignment import SECRETS_FILE
 
 SHORTEST_TELLING = 8  # shorter text is found everywhere by chance
+WEBHOOK = "the `notify` variable"  # its key among the secrets, which is no variable's name
 
 
 def take_secrets(folder: Path) -> dict[str, str]:

@@ -28,8 +28,9 @@ from spotrun.agent.disk import DISK_IS_FULL, Disk
 from spotrun.agent.health import Broken, check_health
 from spotrun.agent.keep_failed import KeptFailures
 from spotrun.agent.monitor import Monitor
+from spotrun.agent.notification import notify_if_last
 from spotrun.agent.queue import Queue, Work
-from spotrun.agent.redaction import Redactor, take_secrets
+from spotrun.agent.redaction import WEBHOOK, Redactor, take_secrets
 from spotrun.agent.retry import with_retries
 from spotrun.agent.runtimes.base import SetupFailed, UnusableImage
 from spotrun.agent.runtimes.choice import runtime_for
@@ -62,8 +63,10 @@ class Worker:
     ) -> None:
         self._folder = folder
         self._assignment = assignment
-        self._job = with_sweep_variables(assignment.job, ledger.manifest)
+        self._job = with_sweep_variables(assignment.job, ledger.manifest, ledger.code_versions[1:])
         self._secrets = take_secrets(folder)
+        self._to_redact = list(self._secrets.values())
+        self._webhook = self._secrets.pop(WEBHOOK, None)
         self.shutdown = Shutdown(assignment.stop_at, self._job.grace_s)
         self._ledger = ledger
         self._active: dict[Future[None], Attempt] = {}
@@ -132,6 +135,15 @@ class Worker:
             if is_owned:
                 monitor.journal.append(Ended(self._assignment.rental, time.time(), "left", True))
             with_retries(monitor.journal.flush)
+            if self._webhook and not self._is_to_be_requeued():
+                notify_if_last(self._ledger, self._webhook, fault)
+                with suppress(*STORE_ERRORS):
+                    monitor.upload_log()
+
+    def _is_to_be_requeued(self) -> bool:
+        """On the user's own machines only Slurm reclaims, and it then runs the job again."""
+        has_work = not self._ledger.history.stop and bool(self._ledger.history.pending())
+        return bool(self._assignment.owned) and self.shutdown.reclaimed and has_work
 
     def _may_go_on(self) -> bool:
         self._monitor.tick()
@@ -147,8 +159,9 @@ class Worker:
     def _prepare(self) -> dict[str, str] | None:
         """Returns the environment for `setup`, unless the container's image stops the sweep."""
         data_variable = {"SPOTRUN_DATA": str(self._folder / DATA_FOLDER)}
+        variables = self._job.env | self._secrets | data_variable
         try:
-            env = self._runtime.prepare(self._job.env | self._secrets | data_variable)
+            env = self._runtime.prepare(variables)
         except UnusableImage as error:
             is_a_host = self._assignment.owned and not self._assignment.is_local
             if is_a_host:  # whose logins and processor may differ from every other machine's
@@ -162,6 +175,8 @@ class Worker:
         if self._job.container and not self.shutdown.begun:
             self._monitor.enter("setup")  # This lets the scheduler launch the other instances.
             with_retries(self._monitor.journal.flush)
+        if self._job.notify and self._job.notify not in variables:
+            env.pop(self._job.notify, None)  # The user's own shell may have set it.
         return env
 
     def _has_instance_at_work(self) -> bool:
@@ -181,7 +196,7 @@ class Worker:
             write_shell_settings(self._folder / SHELL_FILE, env, self._code.folder)
         if self._job.setup and not self._job.container:
             image.wait_for_apt(lambda: not self.shutdown.begun)
-        redactor = Redactor(self._secrets.values(), _echo)
+        redactor = Redactor(self._to_redact, _echo)
         try:
             return self._runtime.run_setup(
                 self._job.setup, self._code.folder, env, redactor.feed, self._may_go_on
@@ -202,7 +217,7 @@ class Worker:
             if self._assignment.owned:  # which may differ from every other machine
                 raise Broken(f"`setup` {what} there. Its log ends:\n{tail}")
             with_retries(self._ledger.read_claims)
-            if any(self._ledger.history.attempts(each.id) for each in self._ledger.history.trials):
+            if self._ledger.history.has_run(self._job.code_version):
                 raise Broken(f"`setup`, which has worked before, {what}; `spotrun logs` shows why")
             stop = Stop(time.time(), "failed", f"`setup` {what}. Its log ends:\n{tail}")
             with_retries(lambda: self._ledger.request_stop(stop))
@@ -219,7 +234,7 @@ class Worker:
             self._runtime,
             self._check_health,
             self._queue.judge,
-            list(self._secrets.values()),
+            self._to_redact,
             self._assignment.is_local,
         )
         if (replaced := self._assignment.replaces) and not self.shutdown.begun:

@@ -9,7 +9,7 @@ from pathlib import Path
 from botocore.exceptions import ClientError
 
 from spotrun import command
-from spotrun.agent.redaction import SHORTEST_TELLING
+from spotrun.agent.redaction import SHORTEST_TELLING, WEBHOOK
 from spotrun.aws.cloud import Cloud
 from spotrun.cost.bill import storage_usd
 from spotrun.errors import CloudError, InputError
@@ -19,6 +19,7 @@ from spotrun.ledger.s3 import S3Store, error_code
 from spotrun.ledger.store import Store
 from spotrun.ledger.sweep import Ledger
 from spotrun.ledger.usage import Usage
+from spotrun.notify.services import BadUrl, Webhook
 from spotrun.report import wording
 from spotrun.ship.data import LocalData, StoredData, Uploader
 from spotrun.ship.selection import IGNORE_FILE, Selection
@@ -30,12 +31,35 @@ _PROGRESS_EVERY_S = 5
 
 
 def secrets_of(source: SpecFile) -> dict[str, str]:
-    """Read the spec's secrets from the environment. Each of them must be set."""
+    """Read the spec's secrets from the environment. Each must be set, as must `notify`'s URL."""
     if missing := _missing_secrets(source):
         name = missing[0]
         message = f"{name} is not set here. Run `export {name}=...` first. Nothing was rented."
         raise source.document.error(("secrets",), message)
-    return {name: os.environ[name] for name in source.spec.secrets}
+    secrets = {name: os.environ[name] for name in source.spec.secrets}
+    if not (variable := source.spec.notify):
+        return secrets
+    if not (url := _webhook_url(source, variable)):
+        raise source.document.error(
+            ("notify",),
+            f"{variable} is not set here. Run `export {variable}=<the URL>` first, or add "
+            "--set notify=null to do without. Nothing was rented.",
+        )
+    return secrets | {WEBHOOK: url}
+
+
+def _webhook_url(source: SpecFile, variable: str) -> str | None:
+    """Return the URL that the variable holds, if it is set, after checking it."""
+    if not (url := os.environ.get(variable, "").strip()):
+        return None
+    try:
+        Webhook.parse(url)
+    except BadUrl as error:
+        raise source.document.error(("notify",), f"{variable} {error}.") from None
+    if url in str(source.document.data):
+        message = f"the URL in {variable} is also written in the spec, which is stored. Remove it."
+        raise source.document.error(("notify",), message)
+    return url
 
 
 def _missing_secrets(source: SpecFile) -> list[str]:
@@ -151,7 +175,8 @@ def check_code_lacks(secrets: dict[str, str], selection: Selection, source: Spec
         content = b"" if file.is_symlink() or not os.access(file, os.R_OK) else file.read_bytes()
         if leaked := [name for name, value in values.items() if value in content]:
             message = f"{path} holds the value of {leaked[0]}, and would be stored in S3."
-            raise source.document.error(("secrets",), f"{message} List it in {IGNORE_FILE}.")
+            key = "notify" if leaked[0] == WEBHOOK else "secrets"
+            raise source.document.error((key,), f"{message} List it in {IGNORE_FILE}.")
 
 
 def _copying_usd(data: Data) -> float:
@@ -166,6 +191,10 @@ def total_bytes(data: Data) -> int:
 def notes(source: SpecFile, data: Data) -> Iterator[str]:
     if missing := _missing_secrets(source):
         yield f"`submit` needs these secrets in its environment: {', '.join(missing)}."
+    if (variable := source.spec.notify) and _webhook_url(source, variable):
+        yield f"When the sweep ends, a notification goes to the URL in {variable}."
+    elif variable:
+        yield f"`submit` needs the URL for `notify` in its environment, as {variable}."
     if size := total_bytes(data):
         files = wording.counted(sum(len(each.sizes) for each in data), "file")
         yield (

@@ -2,11 +2,13 @@
 
 import time
 from collections.abc import Callable
+from dataclasses import replace
 
 from spotrun.errors import CloudError
 from spotrun.ledger.lease import Fence
 from spotrun.ledger.records import Stop
 from spotrun.ledger.sweep import Ledger
+from spotrun.notify.ending import KNOCK
 from spotrun.policy.snapshot import Limits
 from spotrun.scheduler.interrupts import Interrupts
 from spotrun.scheduler.observer import Observer
@@ -54,6 +56,11 @@ class SchedulerContext:
         if not self.has_said(topic):
             self._said.add(topic)
             self.call_back(lambda: self.say(message))
+
+    def answer_agents(self) -> None:
+        """Tells a leaving agent that a scheduler is there, even one that gives way to `resume`."""
+        if self.ledger.history.control.knock == KNOCK:
+            self.fence.change(lambda old: replace(old, knock=None) if old.knock == KNOCK else old)
 
     def pause(self, reason: str) -> None:
         self.note_change()

@@ -66,8 +66,11 @@ class Scheduler:
         failing_since: float | None = None
         while True:
             try:
-                if self._step():
+                is_done = self._step()
+                if is_done:
                     self._context.fence.confirm()  # the process may have been frozen in the step
+                self._context.answer_agents()
+                if is_done:
                     return
                 failing_since = None
             except (*STORE_ERRORS, CloudError) as error:

@@ -15,7 +15,9 @@ from spotrun.resources import template, templates
 from spotrun.ship.selection import Selection, unreadable
 
 _OWN_MODULES = ["__init__.py", "command.py", "errors.py", "startup.py", "timings.py"]
-_OWN_PARTS = [*_OWN_MODULES, "agent", "ledger", "metrics"]
+# The last agent words its notification with the code that `results` and `cost` use.
+_FOR_NOTIFY = ["cost", "models", "notify", "report", "spec/__init__.py", "spec/defaults.py"]
+_OWN_PARTS = [*_OWN_MODULES, "agent", "ledger", "metrics", *_FOR_NOTIFY]
 _LIBRARIES = ["boto3", "botocore", "s3transfer", "jmespath", "dateutil", "urllib3", "six"]
 _SERVICES = {"ecr", "s3", "sts"}
 _ENTRY_POINT = b"""from spotrun.startup import collect_garbage_less
@@ -61,7 +63,7 @@ def pack_agent(archive: Path, *, link_libraries: bool = False) -> None:
     with _create(archive) as tar:
         add_bytes(tar, "agent/__main__.py", _ENTRY_POINT)
         for source, base in sources:
-            if link_libraries and source.parent != package:
+            if link_libraries and not source.is_relative_to(package):
                 link = tarfile.TarInfo(f"agent/{source.name}")
                 link.type, link.linkname = tarfile.SYMTYPE, str(source)
                 tar.addfile(link)

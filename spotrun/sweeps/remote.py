@@ -170,7 +170,7 @@ class RemoteLauncher:
         workers = priced_pools(offers.source, offers.offers, offers.disk_gb)
         rentals, budget_usd = ledger.history.rentals(), ledger.settings.budget_usd
         unrecorded_usd = self._observer.unrecorded_usd
-        s3_usd = budget.s3_usd(ledger.history, now, ledger.manifest.code_bytes, unrecorded_usd)
+        s3_usd = budget.s3_usd(ledger.history, now, ledger.shipped_bytes, unrecorded_usd)
         kept_usd = budget.burst_usd() + s3_usd
         left_usd = budget_usd - kept_usd - budget.spent_usd(rentals, now)
         hours = left_usd / (min(map(budget.ceiling_usd_h, workers)) + budget.ceiling_usd_h(pool))

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from spotrun.agent.assignment import READY_FILE, Assignment
 from spotrun.agent.monitor import Monitor
-from spotrun.agent.redaction import take_secrets
+from spotrun.agent.redaction import WEBHOOK, take_secrets
 from spotrun.agent.retry import with_retries
 from spotrun.agent.shutdown import Shutdown
 from spotrun.aws.cloud import Cloud
@@ -72,7 +72,7 @@ def main() -> None:
         return
     # The results must include this instance's cost, although it has not ended yet.
     ledger.history.apply([Ended(assignment.rental, time.time() + timings.shutdown_s, "", False)])
-    with_retries(lambda: write_results(ledger, Callbacks()))
+    with_retries(lambda: write_results(ledger, Callbacks(), run.bundle.secrets.get(WEBHOOK)))
 
 
 @as_cloud_errors()

@@ -1,13 +1,18 @@
 """Runs a sweep's scheduler in this process, on the user's machine or on a remote one."""
 
+import os
 from dataclasses import replace
 
+from spotrun.agent.redaction import WEBHOOK
 from spotrun.aws.cloud import Cloud
 from spotrun.backends.ec2.backend import Ec2Backend
+from spotrun.errors import SpotrunError
 from spotrun.ledger import keys
+from spotrun.ledger.lease import TakenOver
 from spotrun.ledger.records import dump
 from spotrun.ledger.sweep import Ledger
 from spotrun.models.sweep import Sweep
+from spotrun.notify.sending import notify_if_over, with_failed_posts
 from spotrun.report.summary import summarise
 from spotrun.scheduler.context import SchedulerContext
 from spotrun.scheduler.loop import Scheduler
@@ -15,6 +20,7 @@ from spotrun.scheduler.trial_feed import TrialFeed
 from spotrun.ship.archives import pack_agent
 from spotrun.sweeps.backends import BACKENDS
 from spotrun.sweeps.context import Callbacks, RunContext
+from spotrun.sweeps.tally import keep_tally
 
 
 def schedule(run: RunContext, callbacks: Callbacks, *, detach: bool = False) -> None:
@@ -32,11 +38,20 @@ def schedule(run: RunContext, callbacks: Callbacks, *, detach: bool = False) -> 
     trial_feed = TrialFeed(ledger, run.lease, prepared.source.spec)
     backends = [make(run, context) for make in BACKENDS]
     scheduler = Scheduler(context, [each for each in backends if each], trial_feed, detach=detach)
-    # On an instance, SIGTERM means that the machine is going, and not that the sweep should stop.
-    scheduler.run(
-        lambda: callbacks.update(summarise(ledger, ledger.store.now())),
-        catch_signals=not (aws and aws.own_rental),
-    )
+    try:
+        # On an instance, SIGTERM means that the machine is going, not that the sweep should stop.
+        scheduler.run(
+            lambda: callbacks.update(summarise(ledger, ledger.store.now())),
+            catch_signals=not (aws and aws.own_rental),
+        )
+    except TakenOver:
+        raise
+    except Exception as error:  # The caller may not get to `write_results`.
+        url = run.bundle.secrets.get(WEBHOOK) if context.interrupts.count < 2 else None
+        fault = str(error) if isinstance(error, SpotrunError) else "Its scheduler crashed."
+        if warning := notify_if_over(ledger, url, holds_lease=True, fault=fault):
+            callbacks.say(warning)
+        raise
 
 
 def end_instances(cloud: Cloud, context: SchedulerContext) -> str | None:
@@ -46,12 +61,19 @@ def end_instances(cloud: Cloud, context: SchedulerContext) -> str | None:
     return backend.unconfirmed
 
 
-def write_results(ledger: Ledger, callbacks: Callbacks) -> Sweep:
-    """Leaves the outcome in the ledger as one document, for readers without spotrun."""
+def write_results(ledger: Ledger, callbacks: Callbacks, webhook: str | None = None) -> Sweep:
+    """Leaves the outcome in the ledger as one document, for readers without spotrun.
+
+    It also tells the spec's webhook, whose URL by default is in this process's environment.
+    """
     ledger.read_journals()  # for this scheduler's own requests
     ledger.recover_trials()
     sweep = summarise(ledger, ledger.store.now())
     if not ledger.history.damaged:  # or it would replace a good one, which recovery reads
         ledger.store.write(keys.RESULTS, dump(sweep.to_json()))
+    keep_tally(ledger, sweep)
     callbacks.update(sweep)
-    return sweep
+    warning = notify_if_over(ledger, webhook or os.environ.get(ledger.settings.job.notify or ""))
+    if warning:
+        return replace(sweep, warnings=[*sweep.warnings, warning])
+    return with_failed_posts(sweep, ledger)
