@@ -65,6 +65,10 @@ start() {
   fi
 }
 
+cancel_queued() {
+  ask scancel --user="$(id -un)" --name="$job" --state=PENDING
+}
+
 # The arguments are further paths to remove.
 finish() {
   [ -z "$uses_slurm" ] || ask scancel --user="$(id -un)" --name="$job"

@@ -32,10 +32,12 @@ from spotrun.agent.uploads import Uploader
 from spotrun.agent.workspace import Workspace
 from spotrun.agent.written_files import rules_of
 from spotrun.ledger import keys
-from spotrun.ledger.archives import Location
+from spotrun.ledger.archives import DamagedArchive, Location
 from spotrun.ledger.errors import STORE_ERRORS
 from spotrun.ledger.files import bad_checkpoints
+from spotrun.ledger.parents import DamagedParent, fetch_parent
 from spotrun.ledger.records import GOOD_ENDS, OWN_FAILURES, End, EndReason, Job
+from spotrun.metrics.readings import MetricState
 
 _CANNOT_START = 127
 _LOG = "log"
@@ -68,6 +70,7 @@ class Attempt:
         self.broken: Broken | None = None
         self.disowned = False  # someone else has ended it
         self.filled_disk = False
+        self.is_cancelled = False
         self._around = around
         self._job = job
         self._work = work
@@ -82,7 +85,8 @@ class Attempt:
             {file.name: file for file in row_files},
         )
         self._spooled: End | None = None
-        self._is_beaten = False
+        self._is_beaten = self._is_resumed = False
+        self._parents_reports: int | None = None  # how many values its parent's checkpoint had
         self._checkpoints = Checkpoints(
             around.uploader, claim, space, rules_of(job), self._log.warn
         )
@@ -126,7 +130,7 @@ class Attempt:
             self._folder_error = error
         else:
             if self._restore():
-                if self._checkpoints.restored:
+                if self._is_resumed:
                     env["SPOTRUN_RESUMED"] = "1"
                 self._start(self._argv(env), env)
         self._judge()
@@ -135,14 +139,31 @@ class Attempt:
         bad = bad_checkpoints(self._work.earlier)
         try:
             saved = with_retries(lambda: self._checkpoints.restore(bad))
+            if saved:
+                self._resume_from(saved)
+            return with_retries(self._fetch_parent)
         except (*STORE_ERRORS, own_machine.Expired):  # some of which are OSErrors too
             raise
         except OSError as error:
             self._log.warn(f"Its checkpoint could not be restored: {error}.")
             return False
-        if saved:
-            self.metrics.continue_from(saved)
+
+    def _fetch_parent(self) -> bool:
+        if not (parent := self._work.trial.parent):
+            return True
+        try:
+            checkpoint = fetch_parent(self._around.uploader.store, parent, self._space.parent)
+            if self._job.continues_parent and not self._is_resumed:
+                self._resume_from(self._checkpoints.inherit(checkpoint))
+                self._parents_reports = self.metrics.chosen.count
+        except (DamagedArchive, DamagedParent) as error:
+            self._log.warn(str(error))
+            return False
         return True
+
+    def _resume_from(self, saved: MetricState) -> None:
+        self._is_resumed = True
+        self.metrics.continue_from(saved)
 
     def _prepare(self, env: dict[str, str]) -> dict[str, str]:
         space, params = self._space, self._work.trial.params
@@ -157,12 +178,14 @@ class Attempt:
             "SPOTRUN_METRICS": str(space.metrics),
             "PWD": str(space.work),
         }
+        if self._work.trial.parent:
+            env["SPOTRUN_PARENT"] = str(space.parent)
         write_shell_settings(space.shell, env, space.work)
         return env
 
     def _argv(self, env: dict[str, str]) -> list[str]:
         job, params = self._job, self._work.trial.params
-        if job.resume_args and self._checkpoints.restored:
+        if job.resume_args and self._is_resumed:
             self._log.say(f"It resumes from its checkpoint, with {job.resume_args}")
             return resume_args.argv(job.command, job.resume_args, params, env)
         return command.argv(resume_args.without(job.command, job.resume_args), params, env)
@@ -244,6 +267,11 @@ class Attempt:
     def _read_last_metrics(self) -> None:
         self.metrics.finish(self._log.warn)
         self._judge_metric()  # Its last values are for later trials to beat.
+        if self._reason == "succeeded" and 0 < self.metrics.chosen.count == self._parents_reports:
+            self._log.warn(
+                f"It reported no `{self._job.metric_name}` of its own, so it is ranked by its "
+                "parent's. Check that it was given more to do, such as more epochs."
+            )
 
     def _judge_metric(self) -> None:
         rungs = self.metrics.chosen.rungs
@@ -278,6 +306,7 @@ class Attempt:
             self._log.why_it_failed(self._job, self._reason, self._exit_status),
             uncollected=(spooled or self._outputs).uncollected,
             doubt=spooled.doubt if spooled else metrics.doubt,
+            code_version=(spooled or self.claim).code_version,
         )
 
     def _supervise(self, process: TrialProcess) -> None:
@@ -311,7 +340,7 @@ class Attempt:
             return "interrupted"
         if self.filled_disk:
             return "failed"
-        if self._is_beaten:
+        if self._is_beaten or self.is_cancelled:
             return "stopped"
         if timeout_s and now - self._started_at >= timeout_s:
             return "timeout"
@@ -322,7 +351,10 @@ class Attempt:
 
     def _judge(self) -> None:
         """A failure is the trial's own only if the instance and the checkpoint are sound."""
-        self._log.say_how_it_ended(self._job, self._reason, self._exit_status)
+        if self._reason == "stopped" and self.is_cancelled:
+            self._log.say("Stopped by `spotrun cancel --trial`.")
+        else:
+            self._log.say_how_it_ended(self._job, self._reason, self._exit_status)
         disk = self._around.disk
         disk.is_full()
         self._disk_was_full = disk.full_at >= self.claim.started_at

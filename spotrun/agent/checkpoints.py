@@ -107,8 +107,14 @@ class Checkpoints:
                 self._good.pop()
                 continue
             self.restored = self._good[-1]
-            return MetricState(newest.printed, newest.reports, newest.standing, newest.summary)
+            return _metric_state(newest)
         return None
+
+    def inherit(self, checkpoint: Checkpoint) -> MetricState:
+        """Restores the checkpoint of the trial's parent."""
+        self._download(checkpoint)
+        self._saved = {}  # The trial's own checkpoints must not depend on the parent's files.
+        return _metric_state(checkpoint)
 
     def _download(self, checkpoint: Checkpoint) -> None:
         locations = locations_in(checkpoint)
@@ -328,6 +334,12 @@ class Checkpoints:
         """Its files, but for those that are an attempt's outputs."""
         own = keys.checkpoint_files(self._claim.trial)
         return {key for key in checkpoint.files.values() if key.startswith(own)}
+
+
+def _metric_state(checkpoint: Checkpoint) -> MetricState:
+    return MetricState(
+        checkpoint.printed, checkpoint.reports, checkpoint.standing, checkpoint.summary
+    )
 
 
 def _cut_to_whole_lines(file: Path) -> None:

@@ -108,6 +108,8 @@ class Monitor:
         control = self._ledger.read_control()
         if control.stop or self._rental in control.released:
             self._shutdown.request()
+        for each in self._attempts():
+            each.is_cancelled = each.claim.trial in control.cancelled
         extension = control.extensions.get(self._rental)
         if extension and extension.stop_at != self._shutdown.stop_at:
             self._set_watchdog(extension.stop_at)

@@ -60,10 +60,11 @@ class Queue:
 
     @property
     def is_open(self) -> bool:
-        history = self._history
-        return (
-            not (history.stop or history.is_retired(self._assignment.rental)) and self._may_claim()
-        )
+        history, assignment = self._history, self._assignment
+        # A job that waited in Slurm's queue was not there to be retired.
+        has_old_code = assignment.job.code_version < history.code_version
+        is_retired = has_old_code or history.is_retired(assignment.rental)
+        return not (history.stop or is_retired) and self._may_claim()
 
     @property
     def expects_more(self) -> bool:
@@ -90,7 +91,8 @@ class Queue:
                 if history.state(trial.id) != "pending":
                     continue
                 earlier = history.attempts(trial.id)
-                claim = history.next_claim(trial.id, self._assignment.rental, time.time())
+                rental, version = self._assignment.rental, self._assignment.job.code_version
+                claim = history.next_claim(trial.id, rental, time.time(), version)
                 holder = with_retries(partial(self._ledger.claim, claim))
                 history.apply([holder])
                 if holder == claim:

@@ -1,17 +1,19 @@
 """The variables that say which sweep, trial and commit a process belongs to."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
-from spotrun.ledger.records import Job, Manifest
+from spotrun.ledger.records import Code, Job, Manifest
 
 
-def with_sweep_variables(job: Job, manifest: Manifest) -> Job:
+def with_sweep_variables(job: Job, manifest: Manifest, later: Sequence[Code] = ()) -> Job:
     """Adds the variables that `setup` and every trial get. The spec's `env` overrides them."""
+    code = [manifest.code, *later][: job.code_version][-1]
     variables = {"SPOTRUN_SWEEP": manifest.id}
-    if manifest.git_commit:
+    if code.git_commit:
         for name in ("SPOTRUN_GIT_COMMIT", "WANDB_GIT_COMMIT", "GIT_COMMIT"):
-            variables[name] = manifest.git_commit
-        variables["SPOTRUN_GIT_DIRTY"] = "1" if manifest.git_dirty else "0"
+            variables[name] = code.git_commit
+        variables["SPOTRUN_GIT_DIRTY"] = "1" if code.git_dirty else "0"
     return replace(job, env=variables | job.env)
 
 

@@ -99,6 +99,7 @@ class Workspace:
         self._saved = self._own
         self.metrics = self._own / "metrics.jsonl"
         self.params = self._own / "params.json"
+        self.parent = self._own / "parent"
         self.shell = self._own / SHELL_FILE
         self.staging = self._own / "staging"
         self.log = scratch / f"{name}.log"

@@ -133,6 +133,7 @@ class History:
         self.retries = retries
         self.first = first  # if set, only this many trials may run
         self.is_open_ended = False
+        self.code_version = 1  # the newest
         self.control = Control()
         self.correction: Correction | None = None
         self.damaged: set[str] = set()  # the keys of records that could not be read
@@ -185,6 +186,7 @@ class History:
         self.add(revision.trials)
         self.is_open_ended = revision.job.is_open_ended
         self.retries = revision.job.retries
+        self.code_version = revision.job.code_version
         self.first = None
         self.revised_at = revision.at
         self.retired = self.retired | set(revision.retired)
@@ -249,12 +251,14 @@ class History:
         ends = [attempt for attempt in attempts if isinstance(attempt, End)]
         if any(end.reason == "succeeded" for end in ends):
             return "succeeded"
-        if any(end.reason == "stopped" for end in ends) or (
-            not ends and self.control.target_reached
-        ):
+        if any(end.reason == "stopped" for end in ends) or trial in self.control.cancelled:
+            return "stopped"
+        if not ends and self.control.target_reached:
             return "stopped"
         forgiven = self._forgiven.get(trial, 0)
-        failures = sum(end.reason in OWN_FAILURES and end.attempt > forgiven for end in ends)
+        # A trial that was still running the old code may fail after the update.
+        counted = [end for end in ends if end.code_version >= self.code_version]
+        failures = sum(end.reason in OWN_FAILURES and end.attempt > forgiven for end in counted)
         return "failed" if failures > self.retries else "pending"
 
     def reported(self, trial: str) -> Reported:
@@ -286,9 +290,14 @@ class History:
         """The trials that an agent may claim."""
         return [trial for trial in self.trials[: self.first] if self.state(trial.id) == "pending"]
 
-    def next_claim(self, trial: str, rental: str, now: float) -> Claim:
+    def next_claim(self, trial: str, rental: str, now: float, code_version: int = 1) -> Claim:
         number = max(self._attempts[trial], default=0) + 1
-        return Claim(trial, number, rental, now)
+        return Claim(trial, number, rental, now, code_version)
+
+    def has_run(self, code_version: int) -> bool:
+        """Whether any trial has been started with this version of the code."""
+        every = (attempt for trial in self._attempts.values() for attempt in trial.values())
+        return any(attempt.code_version == code_version for attempt in every)
 
     def rentals(self) -> list[Rental]:
         """The launches that made an instance, or may have, oldest first."""
@@ -343,9 +352,14 @@ class History:
             last_sign = self.last_sign_of(claim)
             if ended or last_sign < silent_since:
                 at = max(claim.started_at, ended.at) if ended else last_sign
-                end = End(claim.trial, claim.attempt, claim.rental, claim.started_at, at, "lost")
+                end = lost_end(claim, at)
                 metrics = self.progress.get(claim.rental, {}).get(claim.trial, {})
                 summary = self.summaries.get(claim.rental, {}).get(claim.trial)
                 saved_at = self.last_save_of(claim)
                 lost.append(replace(end, metrics=metrics, saved_at=saved_at, summary=summary))
         return lost
+
+
+def lost_end(attempt: Claim | End, at: float) -> End:
+    start = attempt.trial, attempt.attempt, attempt.rental, attempt.started_at
+    return End(*start, at, "lost", code_version=attempt.code_version)

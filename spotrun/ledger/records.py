@@ -8,6 +8,7 @@ import json
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any, Literal
 
+from spotrun.ledger import keys
 from spotrun.ledger.parsing import parse
 from spotrun.ledger.usage import Usage
 
@@ -71,6 +72,21 @@ class Job:
     output_rules: list[OutputRule] = field(default_factory=list)
     container: str | None = None  # the name of a Docker image
     notify: str | None = None  # the name of the secret that is a webhook's URL
+    code_version: int = 1
+    continues_parent: bool = False  # a trial starts from its parent's checkpoint
+
+
+@dataclass(frozen=True)
+class Code:
+    """One version of a sweep's code, and where it came from."""
+
+    at: float
+    key: str  # of its archive
+    size: int
+    git_commit: str | None
+    git_dirty: bool
+    spec_file: str | None = None  # its absolute path, on the machine that shipped the code
+    overrides: list[str] = field(default_factory=list)  # the `--set` that it was read with
 
 
 @dataclass(frozen=True)
@@ -96,12 +112,33 @@ class Manifest:
     is_local: bool = False  # it runs with --local
     # A local sweep's data is used where it is. These are its paths, by their names in the data.
     data_links: dict[str, str] = field(default_factory=dict)
+    spec_file: str | None = None  # these two are as in `Code`
+    overrides: list[str] = field(default_factory=list)
+    parents_bytes: int = 0  # of the files that `from` copied
+
+    @property
+    def code(self) -> Code:
+        """The first version."""
+        git = self.git_commit, self.git_dirty
+        return Code(
+            self.created_at, keys.CODE, self.code_bytes, *git, self.spec_file, self.overrides
+        )
 
 
 @dataclass(frozen=True)
 class TrialDefinition:
     id: str
     params: dict[str, Any]
+    parent: str | None = None  # the id of a trial in the sweep that the spec's `from` names
+
+
+@dataclass(frozen=True)
+class Learned:
+    """A combination of a sweep that `learn_from` names, with its value of the metric."""
+
+    sweep: str
+    params: dict[str, Any]
+    value: float
 
 
 @dataclass(frozen=True)
@@ -126,6 +163,7 @@ class Revision:
     forgiven: dict[str, int] = field(default_factory=dict)
     retired: list[str] = field(default_factory=list)  # rentals that may claim no more
     deadline_at: float | None = None
+    code: Code | None = None  # if it shipped a new version
 
 
 @dataclass(frozen=True)
@@ -151,6 +189,7 @@ class Control:
     search_is_over: bool = False  # no more trials will be added, until a revision
     target_reached: bool = False  # if so, no trial gets a first attempt
     correction: str | None = None  # the name of the one in force
+    cancelled: list[str] = field(default_factory=list)  # the trials that `cancel --trial` stopped
 
 
 @dataclass(frozen=True)
@@ -161,6 +200,7 @@ class Claim:
     attempt: int
     rental: str
     started_at: float
+    code_version: int = 1
 
 
 @dataclass(frozen=True)
@@ -203,6 +243,7 @@ class End:
     error: str | None = None  # the line that says why it failed
     uncollected: list[str] = field(default_factory=list)  # the largest files that were not kept
     doubt: str | None = None  # why something that looked like the metric gave no value
+    code_version: int = 1
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,7 @@
 
 import itertools
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
@@ -10,15 +10,17 @@ from typing import Any, TypeVar
 
 from spotrun.errors import CloudError
 from spotrun.ledger import keys, recovery
-from spotrun.ledger.history import History
+from spotrun.ledger.history import History, lost_end
 from spotrun.ledger.journal import SEGMENT_EVENTS
 from spotrun.ledger.parsing import Damaged, load, parse
 from spotrun.ledger.records import (
     FORMAT,
     Claim,
+    Code,
     Control,
     Correction,
     End,
+    Learned,
     Manifest,
     Piece,
     Revision,
@@ -65,6 +67,16 @@ class Ledger:
             return stored
         spec = stored.spec | {"metric": correction.metric}
         return replace(stored, job=correction.applied_to(stored.job), spec=spec)
+
+    @property
+    def code_versions(self) -> list[Code]:
+        """Every version of the code, oldest first."""
+        return [self.manifest.code, *(each.code for each in self.revisions if each.code)]
+
+    @property
+    def shipped_bytes(self) -> int:
+        """The size of what is stored for all the trials: their code and their parents' files."""
+        return sum(each.size for each in self.code_versions) + self.manifest.parents_bytes
 
     def require_whole(self) -> None:
         """Raises CloudError if any of the records that say what to run is damaged."""
@@ -146,6 +158,12 @@ class Ledger:
         self.require_whole()
         return pieces or []
 
+    def read_learned(self) -> list[Learned]:
+        """Returns the results that `learn_from` gave the search."""
+        if not self.manifest.spec.get("learn_from"):
+            return []
+        return self._load(list[Learned], keys.LEARNED, self.store.read(keys.LEARNED)) or []
+
     def read_control(self) -> Control:
         return self.change_control(lambda control: control)
 
@@ -183,6 +201,9 @@ class Ledger:
     def release(self, rental: str) -> None:
         """Tells the rental's agent to save its trials and leave."""
         self.change_control(lambda old: replace(old, released=sorted({*old.released, rental})))
+
+    def cancel_trials(self, trials: Collection[str]) -> None:
+        self.change_control(lambda old: replace(old, cancelled=sorted({*old.cancelled, *trials})))
 
     def mark_target_reached(self) -> None:
         self.change_control(lambda old: replace(old, target_reached=True))
@@ -266,8 +287,7 @@ class Ledger:
     def _lost_end(self, stand_in: Claim) -> End:
         """Replaces a damaged end. `stand_in` has the time at which that end was written."""
         claim = self.history.attempt(stand_in.trial, stand_in.attempt) or stand_in
-        ended_at = max(claim.started_at, stand_in.started_at)
-        return End(claim.trial, claim.attempt, claim.rental, claim.started_at, ended_at, "lost")
+        return lost_end(claim, max(claim.started_at, stand_in.started_at))
 
     def _load(self, kind: type[_T], key: str, body: bytes | None) -> _T | None:
         try:

@@ -54,7 +54,7 @@ def plan(
             the spec, or the budget cannot pay for one instance.
         CloudError: The AWS settings cannot be used, for example because the profile is unknown.
     """
-    prepared = PreparedSweep.load(spec, overrides)
+    prepared = PreparedSweep.load(spec, overrides, offline=offline)
     if not (cloud := chosen_cloud()):
         return local_plan(prepared, [])[0]
     require_login_node(prepared.source)
@@ -90,7 +90,7 @@ def make_plan(
     notes: list[str],
 ) -> Plan:
     spec = prepared.source.spec
-    notes = [*notes, *check_line_endings(prepared.source, prepared.selection)]
+    notes = [*prepared.notes, *notes, *check_line_endings(prepared.source, prepared.selection)]
     now = time.time()
     deadline_at = prepared.deadline_at(now)
     plan = Plan(

@@ -6,12 +6,15 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from spotrun.aws import catalog
+from spotrun.aws.cloud import chosen_cloud
 from spotrun.backends.ec2.offers import allows
 from spotrun.cost.gpus import FILLS_A_GPU_S, likely_speeds
 from spotrun.cost.offers import Quota
 from spotrun.ledger.history import Rental
-from spotrun.ledger.records import Job, TrialDefinition
+from spotrun.ledger.records import Job, Learned, TrialDefinition
 from spotrun.planning import inputs
+from spotrun.planning.learning import find_learned
+from spotrun.planning.parents import Parents, find_parents
 from spotrun.policy.budget import MARGIN_USD
 from spotrun.policy.pools import slots
 from spotrun.policy.progress import first_guess
@@ -31,6 +34,10 @@ class PreparedSweep:
     trials: list[TrialDefinition]  # The trials to run now.
     selection: Selection
     data: inputs.Data = ()
+    # These come from the sweeps that `from` and `learn_from` name.
+    parents: Parents | None = None
+    learned: list[Learned] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
     # These are set when a sweep is resumed.
     rentals: Sequence[Rental] = ()
     measured_progress: Progress | None = None
@@ -45,19 +52,39 @@ class PreparedSweep:
     still_to_choose: int = 0
 
     @classmethod
-    def load(cls, spec_path: str | os.PathLike[str], overrides: Iterable[str]) -> "PreparedSweep":
-        source = load_spec(Path(spec_path), overrides)
-        prepared = cls.without_code(source)
-        data = inputs.local_data(source, Path(spec_path).parent)
-        selection = inputs.without_data(select_files(source.workdir), source, data)
-        prepared = replace(prepared, selection=selection, data=data)
-        prepared._check_size()
-        return prepared
+    def load(
+        cls, spec_path: str | os.PathLike[str], overrides: Iterable[str], *, offline: bool = False
+    ) -> "PreparedSweep":
+        prepared = cls.without_code(load_spec(Path(spec_path), overrides), offline=offline)
+        selection, data = files_to_ship(prepared.source, Path(spec_path))
+        return replace(prepared, selection=selection, data=data)
 
     @classmethod
-    def without_code(cls, source: SpecFile) -> "PreparedSweep":
-        prepared = cls(source, first_trials(source), Selection(source.workdir, {}, [], None, False))
-        return prepared.with_trials_chosen(len(prepared.trials))
+    def without_code(cls, source: SpecFile, *, offline: bool = False) -> "PreparedSweep":
+        """Choose the first trials. With `offline`, no earlier sweep on AWS can be read."""
+        spec, parents = source.spec, None
+        learned: list[Learned] = []
+        notes: list[str] = []
+        cloud = chosen_cloud() if spec.parents or spec.learn_from else None
+        can_read = not (offline and cloud)
+        if spec.parents and not can_read:
+            raise source.document.error(
+                ("from",),
+                f"the trials come from {spec.parents.sweep}, which cannot be read offline. Use "
+                "`spotrun plan` without --offline.",
+            )
+        if spec.parents:
+            source, parents = find_parents(cloud, source, spec.parents)
+            notes += parents.notes
+        if spec.learn_from and not can_read:
+            notes.append("Offline, `learn_from` is not read, so the first trials will be others.")
+        elif spec.learn_from and spec.metric:
+            learned, learning_notes = find_learned(cloud, source, spec.metric)
+            notes += learning_notes
+        trials = first_trials(source, learned)
+        no_files = Selection(source.workdir, {}, [], None, False)
+        prepared = cls(source, trials, no_files, parents=parents, learned=learned, notes=notes)
+        return prepared.with_trials_chosen(len(trials))
 
     def with_trials_chosen(self, chosen: int) -> "PreparedSweep":
         """Return a copy that counts the trials still to choose, once `chosen` have been chosen."""
@@ -118,6 +145,7 @@ class PreparedSweep:
             resume_args=spec.checkpoint.resume_args if spec.checkpoint else None,
             container=spec.container,
             notify=spec.notify,
+            continues_parent=bool(spec.parents and spec.parents.continues),
         )
         if spec.metric:
             job = with_metric(job, spec.metric)
@@ -151,18 +179,21 @@ class PreparedSweep:
         kinds = catalog.instance_types().values()
         return likely_speeds({k.gpu for k in kinds if slots(k, needs) and allows(fleet, k)})
 
-    def _check_size(self) -> None:
-        total = self.selection.total_bytes
-        limit = self.source.spec.max_code_size * 2**30
-        if total > limit:
-            largest = self.selection.largest(5)
-            raise self.source.document.error(
-                ("max_code_size",),
-                f"{self.source.workdir} holds {wording.size(total)} to ship, and the limit is "
-                f"{wording.size(limit)}. Raise `max_code_size`, or list paths in {IGNORE_FILE}. "
-                "The largest:"
-                + "".join(f"\n  {wording.size(n):>9}  {path}" for path, n in largest),
-            )
+
+def files_to_ship(source: SpecFile, spec_path: Path) -> tuple[Selection, inputs.Data]:
+    """Return the code, and the data sets that are on this machine."""
+    data = inputs.local_data(source, spec_path.parent)
+    selection = inputs.without_data(select_files(source.workdir), source, data)
+    total, limit = selection.total_bytes, source.spec.max_code_size * 2**30
+    if total > limit:
+        largest = "".join(f"\n  {wording.size(n):>9}  {path}" for path, n in selection.largest(5))
+        raise source.document.error(
+            ("max_code_size",),
+            f"{source.workdir} holds {wording.size(total)} to ship, and the limit is "
+            f"{wording.size(limit)}. Raise `max_code_size`, or list paths in {IGNORE_FILE}. "
+            f"The largest:{largest}",
+        )
+    return selection, data
 
 
 def with_metric(job: Job, metric: Metric) -> Job:

@@ -70,7 +70,10 @@ def simulate(
             open-ended with no `run_cap` or rents nothing, or the traces are too short for one run.
     """
     source = load_spec(Path(spec), overrides)
-    prepared = PreparedSweep.without_code(source)
+    if source.spec.parents:
+        message = "is not read by `simulate`, which is offline. Add --set from=null."
+        raise source.document.error(("from",), message)
+    prepared = PreparedSweep.without_code(source, offline=True)
     needs = source.spec.trial
     if not needs.duration:
         raise source.document.error(("trial", "duration"), "is needed to simulate. Add it.")

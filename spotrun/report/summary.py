@@ -12,11 +12,12 @@ from spotrun.ledger.history import History, HostRun, Rental
 from spotrun.ledger.records import Claim, End
 from spotrun.ledger.reported import blind_reason
 from spotrun.ledger.sweep import Ledger
-from spotrun.models.sweep import Attempt, Bill, Host, Instance, Sweep, Trial
+from spotrun.models.sweep import Attempt, Bill, CodeVersion, Host, Instance, Parent, Sweep, Trial
 from spotrun.report.checkpoint_warnings import checkpoint_warnings
+from spotrun.report.code_warnings import code_warnings
 from spotrun.report.metric_warnings import metric_warnings
 from spotrun.report.wording import counted, some_trials
-from spotrun.spec.model import DEFAULT_MAX_INSTANCES
+from spotrun.spec.defaults import DEFAULT_MAX_INSTANCES
 from spotrun.timings import timings
 
 _MOST_WARNINGS = 20
@@ -30,11 +31,12 @@ def summarise(ledger: Ledger, now: float) -> Sweep:
         now: The Unix time up to which running machines and trials are counted.
     """
     manifest, history, job = ledger.manifest, ledger.history, ledger.settings.job
-    division = divide(history, now, manifest.code_bytes)
+    division = divide(history, now, ledger.shipped_bytes)
     shares = [*division.by_trial.values(), division.unattributed]
     instances = {rental.name: _instance(rental, now) for rental in history.rentals()}
     hosts = [_host(host_run, now) for host_run in history.host_runs()]
     owned_usd = _owned_shares(history, hosts, now)
+    parent_sweep = (manifest.spec.get("from") or {}).get("sweep", "")
     trials = []
     for trial in sorted(history.trials, key=lambda each: (len(each.id), each.id)):
         attempts, share = history.attempts(trial.id), division.by_trial.get(trial.id, Share())
@@ -60,12 +62,14 @@ def summarise(ledger: Ledger, now: float) -> Sweep:
                 metric_origin=reported.summary.origin if reported.summary else None,
                 uncollected=last_end.uncollected if last_end else [],
                 error=last_end.error if last_end and state == "failed" else None,
+                code_version=attempts[-1].code_version if attempts else None,
+                parent=Parent(sweep=parent_sweep, trial=trial.parent) if trial.parent else None,
             )
         )
     state_of_sweep, reason = _state(ledger, trials, now)
     fleet = ledger.settings.spec.get("fleet") or {}
     max_instances = fleet.get("max_instances") or DEFAULT_MAX_INSTANCES
-    saved_usd, saved_s = _saved_by_stopping(trials)
+    saved_usd, saved_s = _saved_by_stopping(trials, history.control.cancelled)
     rest = None if state_of_sweep == "running" else forecast.remaining(history, max_instances)
     sweep = Sweep(
         id=manifest.id,
@@ -96,9 +100,23 @@ def summarise(ledger: Ledger, now: float) -> Sweep:
         hosts=hosts,
         summary=job.metric_summary,
         local=manifest.is_local,
+        code_versions=_code_versions(ledger),
     )
     warnings = metric_warnings(sweep, history, job) + checkpoint_warnings(history, job, now)
-    return replace(sweep, warnings=warnings + _warnings(ledger))
+    return replace(sweep, warnings=warnings + code_warnings(sweep, history) + _warnings(ledger))
+
+
+def _code_versions(ledger: Ledger) -> list[CodeVersion]:
+    return [
+        CodeVersion(
+            version=version,
+            created_at=_datetime(code.at),
+            git_commit=code.git_commit,
+            git_dirty=code.git_dirty,
+            location=ledger.store.url(code.key),
+        )
+        for version, code in enumerate(ledger.code_versions, start=1)
+    ]
 
 
 def _warnings(ledger: Ledger) -> list[str]:
@@ -127,6 +145,8 @@ def _what_is_missing(key: str) -> str:
         return "trials or their parameters may be missing, and the sweep cannot be resumed"
     if key.startswith(keys.CORRECTIONS):
         return "the metric that `results --save` kept is not in use. Save it again"
+    if key == keys.LEARNED:
+        return "the search goes on without the results that `learn_from` gave it"
     if key.startswith(keys.JOURNALS):
         return "instances may be missing and the cost may be too low"
     if key.startswith(keys.CLAIMS):
@@ -134,10 +154,13 @@ def _what_is_missing(key: str) -> str:
     return "the sweep's state may be wrong"
 
 
-def _saved_by_stopping(trials: list[Trial]) -> tuple[float | None, float | None]:
+def _saved_by_stopping(
+    trials: list[Trial], cancelled: list[str]
+) -> tuple[float | None, float | None]:
     """Return the dollars and seconds saved, had each stopped trial run like a succeeded one."""
     succeeded = [trial for trial in trials if trial.state == "succeeded"]
     stopped = [trial for trial in trials if trial.state == "stopped" and trial.attempts]
+    stopped = [trial for trial in stopped if trial.id not in cancelled]
     total_s = sum(trial.run_seconds for trial in succeeded)
     if not stopped or not total_s:
         return None, None

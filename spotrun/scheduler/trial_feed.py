@@ -26,6 +26,7 @@ class TrialFeed:
         self._history = ledger.history
         self._lease = lease
         self._spec = spec
+        self._learned = ledger.read_learned()
         self._most = most_trials(spec) if spec.is_open_ended else None
 
     @property
@@ -62,7 +63,7 @@ class TrialFeed:
             count = min(count, history.first - len(history.trials))
         if count > 0 and not is_over:
             so_far = outcomes(history, self._ledger.settings.job)
-            if trials := next_trials(self._spec, so_far, count):
+            if trials := next_trials(self._spec, so_far, count, self._learned):
                 self._lease.add_trials(trials)
             is_over = len(trials) < count or len(history.trials) == self._most
         if is_over:

@@ -1,7 +1,8 @@
 """Proposals from Optuna's TPE sampler, whose study is built anew from the outcomes."""
 
+import os
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from random import Random
 from typing import Any
@@ -15,19 +16,19 @@ from optuna.distributions import (
 )
 from optuna.trial import TrialState
 
-from spotrun.search.experiments import value_at
+from spotrun.search.experiments import has_value, value_at
+from spotrun.search.learning import Results
 from spotrun.search.space import Params, Space
 from spotrun.spec.distributions import Axis, Range, identity
 
 _ENTRY = "0"  # Optuna's name for the choice among `experiments`.
+_MISSING = object()
 _TRIES = 8  # This many proposals are tried to find a combination that has not been run.
 
 
 class Proposer:
-    def __init__(
-        self, space: Space, results: Sequence[tuple[Params, float | None]], seed: int
-    ) -> None:
-        """In `results`, lower is better, and None means that the combination has not finished."""
+    def __init__(self, space: Space, results: Results, seed: int, earlier: Results) -> None:
+        """`earlier` are other sweeps' results, whose parameters and ranges may differ."""
         self._space = space
         # An entry that is written twice counts once.
         self._entries = list({each.key: each for each in space.experiments.entries}.values())
@@ -51,6 +52,8 @@ class Proposer:
                 constant_liar=True,  # Unfinished trials count as poor, so it looks elsewhere.
             )
             self._study = optuna.create_study(sampler=sampler, direction="minimize")
+            for combination, result in earlier:
+                self._learn(combination, result)
             for combination, result in results:
                 self.tell(combination, result)
 
@@ -85,6 +88,31 @@ class Proposer:
                     return combination
         return None
 
+    def _learn(self, combination: Params, result: float | None) -> None:
+        """Tell the study as much of another sweep's combination as this search has a place for."""
+        positions: dict[str, float] = {}
+        distributions = dict(self._distributions)
+        axes = list(zip(self._space.paths, self._shared.items(), strict=True))
+        shared = [entry.count_shared(combination) for entry in self._entries]
+        if shared.count(max(shared)) == 1:
+            index = positions[_ENTRY] = shared.index(max(shared))
+            axes += zip(self._entries[index].axes, self._own[index].items(), strict=True)
+        for path, (name, scale) in axes:
+            value = value_at(combination, path) if has_value(combination, path) else _MISSING
+            if (position := scale.nearest(value)) is not None:
+                positions[name], distributions[name] = position, scale.distribution
+            if (
+                os.environ.get("DROP")
+                and value is not _MISSING
+                and isinstance(scale._axis, Range)
+                and not scale._axis.holds(value)
+            ):
+                return
+        used = {name: distributions[name] for name in positions}
+        self._study.add_trial(
+            optuna.trial.create_trial(value=result, params=positions, distributions=used)
+        )
+
     def _entry_of(self, experiment: Params) -> int | None:
         if identity(experiment) in self._fixed:
             return self._fixed[identity(experiment)]
@@ -118,6 +146,17 @@ class _Scale:
     def position(self, value: Any) -> float:
         axis = self._axis
         return axis.position(value) if isinstance(axis, Range) else self._indices[identity(value)]
+
+    def nearest(self, value: Any) -> float | None:
+        """Return the position of the closest value that the axis has, if there is such a thing."""
+        axis, is_number = self._axis, type(value) in (int, float)
+        if isinstance(axis, Range):
+            return axis.position(value) if is_number else None
+        if len(self._values) == 1:
+            return 0
+        if isinstance(self.distribution, IntDistribution) and is_number:
+            return self.position(min(self._values, key=lambda each: abs(each - value)))
+        return None if value is _MISSING else self._indices.get(identity(value))
 
 
 @contextmanager

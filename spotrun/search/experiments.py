@@ -31,6 +31,14 @@ def value_at(params: Params, path: NamePath) -> Any:
     return reduce(getitem, path, params)
 
 
+def has_value(params: Params, path: NamePath) -> bool:
+    try:
+        value_at(params, path)
+    except (KeyError, TypeError):
+        return False
+    return True
+
+
 class Entry:
     """One entry. Its `axes` are the parameters that have more than one value."""
 
@@ -64,11 +72,17 @@ class Entry:
     def sample(self, random: Random) -> Params:
         return self.params({path: self.axes[path].sample(random) for path in sorted(self.axes)})
 
+    def count_shared(self, params: Params) -> int:
+        """Return how many of the entry's fixed values `params` has too."""
+        return sum(
+            has_value(params, path) and value_at(params, path) == value
+            for path, value in self._fixed.items()
+        )
+
     def holds(self, params: Params) -> bool:
-        try:
-            chosen = {path: value_at(params, path) for path in self.axes}
-        except (KeyError, TypeError):
+        if not all(has_value(params, path) for path in self.axes):
             return False
+        chosen = {path: value_at(params, path) for path in self.axes}
         in_range = all(axis.holds(chosen[path]) for path, axis in self.axes.items())
         return in_range and identity(self.params(chosen)) == identity(params)
 

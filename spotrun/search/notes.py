@@ -28,7 +28,7 @@ def search_notes(spec: Spec, trials: list[TrialDefinition]) -> Iterator[str]:
         of_all = f" of the grid's {shown_size} combinations" if shown_size else " of the grid"
         yield f"`run_cap` takes a part{of_all}, spread over all of it."
     elif spec.method == "random":
-        repeats = len(trials) - len({identity(trial.params) for trial in trials})
+        repeats = len(trials) - len({identity([trial.parent, trial.params]) for trial in trials})
         if repeats:
             yield f"{repeats:,} of the draws repeat an earlier one. With no `run_cap`, none would."
     if spec.run_cap and spec.run_cap < spec.replicates:

@@ -16,7 +16,7 @@ _MISSES_EACH = 20  # 20n draws miss one of n equally likely combinations with a 
 class Space:
     def __init__(self, spec: Spec) -> None:
         self._spec = spec
-        self._paths = list(spec.axes)
+        self.paths = list(spec.axes)
         self.experiments = Experiments(spec.experiments)
         self.shared_axes = list(spec.axes.values())
         self.axes: list[Experiments | Axis] = [self.experiments, *self.shared_axes]
@@ -34,17 +34,17 @@ class Space:
 
     def combination(self, point: Sequence[Any]) -> Params:
         experiment, *values = point
-        return {**experiment, **nested(zip(self._paths, values, strict=True))}
+        return {**experiment, **nested(zip(self.paths, values, strict=True))}
 
     def point(self, combination: Params) -> list[Any]:
         experiment = {k: v for k, v in combination.items() if k not in self._spec.parameters}
-        return [experiment, *(value_at(combination, path) for path in self._paths)]
+        return [experiment, *(value_at(combination, path) for path in self.paths)]
 
     def samples(self) -> Iterator[Params]:
         """Yield independent draws without end. The same seed gives the same draws."""
         random = Random(f"samples {self._spec.seed}")
         # Axes are drawn in order of name, since tools that rewrite a file often sort its keys.
-        order = sorted(range(len(self.axes)), key=[(), *self._paths].__getitem__)
+        order = sorted(range(len(self.axes)), key=[(), *self.paths].__getitem__)
         while True:
             drawn = {index: self.axes[index].sample(random) for index in order}
             yield self.combination([drawn[index] for index in range(len(order))])

@@ -8,10 +8,12 @@ from random import Random
 from spotrun import command
 from spotrun.agent import resume_args
 from spotrun.errors import InputError
-from spotrun.ledger.records import TrialDefinition
+from spotrun.ledger.records import Learned, TrialDefinition
 from spotrun.ledger.replicates import shared_params
 from spotrun.search import grid
+from spotrun.search.learning import on_one_scale
 from spotrun.search.outcomes import Outcome, by_combination, mean_badness
+from spotrun.search.parents import as_trial, with_parents
 from spotrun.search.space import Params, Space
 from spotrun.spec.distributions import Choice, identity
 from spotrun.spec.load import SpecFile
@@ -21,7 +23,7 @@ MAX_TRIALS = 100_000
 RANDOM_START = 10  # Bayesian search samples at random until this many combinations have ended.
 
 
-def first_trials(source: SpecFile) -> list[TrialDefinition]:
+def first_trials(source: SpecFile, learned: Sequence[Learned] = ()) -> list[TrialDefinition]:
     """Return all the trials in running order, or a first batch if the spec is open-ended.
 
     Raises:
@@ -32,10 +34,10 @@ def first_trials(source: SpecFile) -> list[TrialDefinition]:
     _check_place_of_resume_args(source)
     _check_command(source)
     if spec.is_open_ended:
-        return next_trials(spec, [], max(RANDOM_START, _fleet_slots(spec)))
+        return next_trials(spec, [], max(RANDOM_START - len(learned), _fleet_slots(spec)), learned)
     space, count = Space(spec), most_trials(spec) or 0
     if spec.method == "random":
-        return _numbered(_replicated(spec, space.samples()), range(count), _id_width(count))
+        return _numbered(spec, _replicated(spec, space.samples()), range(count), _id_width(count))
     total = (space.size or 0) * spec.replicates
     order: Iterable[int] = grid.spread_order(space.grid_sizes, spec.seed)
     if count == total and (space.size or 0) <= DEFAULT_MAX_INSTANCES:
@@ -44,10 +46,12 @@ def first_trials(source: SpecFile) -> list[TrialDefinition]:
     # A whole grid's ids follow the written order, whatever the seed.
     numbers = (at * spec.replicates + each for at in indices for each in range(spec.replicates))
     params = _replicated(spec, (grid.combination_at(space, index) for index in indices))
-    return _numbered(params, numbers if count == total else range(count), _id_width(count))
+    return _numbered(spec, params, numbers if count == total else range(count), _id_width(count))
 
 
-def next_trials(spec: Spec, outcomes: Sequence[Outcome], count: int) -> list[TrialDefinition]:
+def next_trials(
+    spec: Spec, outcomes: Sequence[Outcome], count: int, learned: Sequence[Learned] = ()
+) -> list[TrialDefinition]:
     """Return `count` more trials, rounded up to whole combinations, given every trial so far.
 
     It returns fewer at `run_cap`, or when no untried combination is left.
@@ -57,12 +61,11 @@ def next_trials(spec: Spec, outcomes: Sequence[Outcome], count: int) -> list[Tri
     numbers = range(known, min(wanted, _capped(spec, MAX_TRIALS)))
     if count < 1 or not numbers or not spec.is_open_ended:
         return []
-    groups = by_combination(spec, outcomes)
-    params = itertools.chain(
-        _missing_replicates(spec, groups.values()), _replicated(spec, _untried(spec, groups))
-    )
+    groups = by_combination(spec, with_parents(spec, list(outcomes)))
+    untried = _replicated(spec, _untried(spec, groups, learned))
+    params = itertools.chain(_missing_replicates(spec, groups.values()), untried)
     widths = (len(each.definition.id) for each in outcomes)
-    return _numbered(params, numbers, min(widths, default=_id_width(spec.run_cap or 0)))
+    return _numbered(spec, params, numbers, min(widths, default=_id_width(spec.run_cap or 0)))
 
 
 def most_trials(spec: Spec) -> int | None:
@@ -79,7 +82,9 @@ def _capped(spec: Spec, count: int) -> int:
     return count - count % spec.replicates or count
 
 
-def _untried(spec: Spec, groups: dict[str, list[Outcome]]) -> Iterator[Params]:
+def _untried(
+    spec: Spec, groups: dict[str, list[Outcome]], learned: Sequence[Learned]
+) -> Iterator[Params]:
     space, seen = Space(spec), set(groups)
     samples, proposer = space.new_samples(seen), None
     results = [
@@ -87,10 +92,12 @@ def _untried(spec: Spec, groups: dict[str, list[Outcome]]) -> Iterator[Params]:
         for each in groups.values()
     ]
     ended = [result for _, result in results if result is not None]
-    if spec.method == "bayes" and len(ended) >= RANDOM_START and min(ended) < math.inf:
+    has_a_result = bool(learned) or min(ended, default=math.inf) < math.inf
+    if spec.method == "bayes" and len(ended) + len(learned) >= RANDOM_START and has_a_result:
         from spotrun.search.bayes import Proposer  # Optuna is slow to import.
 
-        proposer = Proposer(space, results, spec.seed)
+        results, earlier = on_one_scale(spec, results, learned)
+        proposer = Proposer(space, results, spec.seed, earlier)
     while len(seen) != space.size:
         combination = proposer.ask(seen) if proposer else None
         if combination is None:
@@ -117,9 +124,11 @@ def _missing_replicates(spec: Spec, groups: Iterable[list[Outcome]]) -> Iterator
             yield from itertools.islice(whole, len(group), None)
 
 
-def _numbered(params: Iterable[Params], order: Iterable[int], width: int) -> list[TrialDefinition]:
+def _numbered(
+    spec: Spec, params: Iterable[Params], order: Iterable[int], width: int
+) -> list[TrialDefinition]:
     pairs = zip(order, params, strict=False)
-    return [TrialDefinition(f"{index + 1:0{width}}", each) for index, each in pairs]
+    return [as_trial(spec, f"{index + 1:0{width}}", each) for index, each in pairs]
 
 
 def _id_width(count: int) -> int:

@@ -172,6 +172,11 @@ class Section(BaseModel):
     service_keys: ClassVar[tuple[str, ...]] = ()  # Ignored, as only the W&B service uses them.
 
     @classmethod
+    def written_keys(cls) -> list[str]:
+        """Return the keys as a file has them. Some, such as `from`, cannot name a field."""
+        return [each.alias or name for name, each in cls.model_fields.items()]
+
+    @classmethod
     def keywords(cls, key: str) -> tuple[str, ...]:
         """Return the words that `key` chooses from, or none if it takes other values."""
         annotation = cls.model_fields[key].annotation if key in cls.model_fields else None
@@ -190,8 +195,9 @@ class Section(BaseModel):
     def _empty_means_default(cls, written: Any) -> Any:
         if not isinstance(written, dict):
             return written
+        known = cls.written_keys()
         return {
             key: value
             for key, value in written.items()
-            if key not in cls.service_keys and (value is not None or key not in cls.model_fields)
+            if key not in cls.service_keys and (value is not None or key not in known)
         }

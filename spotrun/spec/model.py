@@ -10,6 +10,7 @@ from pydantic import Field, WithJsonSchema, field_validator, model_validator
 from spotrun import command as commands
 from spotrun.spec import units
 from spotrun.spec.datasets import Datasets
+from spotrun.spec.defaults import DEFAULT_MAX_INSTANCES
 from spotrun.spec.distributions import Axis, Range
 from spotrun.spec.fields import (
     NOT_TINY,
@@ -39,10 +40,10 @@ from spotrun.spec.metric import EarlyTerminate, Metric
 from spotrun.spec.notify import NotifyKey
 from spotrun.spec.owned import Hosts, Slurm
 from spotrun.spec.parameters import InExperiment, Parameter, ParameterName, Repeated, flattened
+from spotrun.spec.parents import FromKey
 
 __all__ = ["DEFAULT_MAX_INSTANCES", "EarlyTerminate", "Fleet", "Metric", "Spec", "TrialNeeds"]
 
-DEFAULT_MAX_INSTANCES = 4
 _SMALLEST_SHARE = 0.01
 _MAX_TAGS = 45  # EC2 allows 50, and spotrun adds its own.
 
@@ -199,6 +200,10 @@ class Spec(Section):
     """Hand-picked combinations, each crossed with `parameters`. They may hold `values` too."""
     repeat: dict[ParameterName, Repeated] = {}
     """Every combination runs once for each of these values, and is ranked by their mean."""
+    parents: FromKey | None = Field(None, alias="from")
+    """Go on from an earlier sweep's best or chosen trials, with their parameters and files."""
+    learn_from: OneOrMore[Text] = []
+    """Earlier sweeps whose results `bayes` starts from."""
     run_cap: Count | None = None
     """At most this many trials."""
     seed: Whole = 0
@@ -291,6 +296,9 @@ class Spec(Section):
         if not self.metric and (self.method == "bayes" or self.early_terminate):
             message = "needs a `metric`. Add one, as in `metric: {name: val_loss}`."
             raise Mistake(message, "early_terminate" if self.early_terminate else "method")
+        if self.learn_from and self.method != "bayes":
+            message = f"only `method: bayes` learns from results, and this is `{self.method}`."
+            raise Mistake(f"{message} Set that, or remove this key.", "learn_from")
         for key, _, axis in self.all_axes():
             if self.method == "grid" and isinstance(axis, Range) and not axis.size:
                 raise Mistake(

@@ -23,7 +23,7 @@ _TOO_DEEP = f"nested past {MAX_DEPTH} levels. Flatten it."
 _TAG = "tag:yaml.org,2002:"
 _TEXT_KEYS: set[KeyPath] = {
     ("name",), ("workdir",), ("setup",), ("command",), ("program",), ("deadline",),
-    ("metric", "name"), ("metric", "pattern"), ("profile",),
+    ("metric", "name"), ("metric", "pattern"), ("profile",), ("from", "sweep"),
     ("fleet", "bucket"), ("fleet", "instance_profile"), ("fleet", "jump_host"),
 }  # fmt: skip
 _PARAMETER_KEYS = (("parameters",), ("experiments",), ("repeat",))
@@ -32,7 +32,7 @@ _YAML_1_1_BOOLEAN = re.compile(r"yes|no|on|off", re.IGNORECASE)
 
 def is_text(path: KeyPath) -> bool:
     """Return whether a scalar here stays text, so that `1.10` reaches a program as written."""
-    sections = (("env",), ("command",), ("fleet", "tags"))
+    sections = (("env",), ("command",), ("fleet", "tags"), ("from", "trials"), ("learn_from",))
     return path in _TEXT_KEYS or path[:-1] in sections or (path[:1] == ("data",) and len(path) > 1)
 
 

@@ -12,6 +12,7 @@ from spotrun.spec.fields import Section
 from spotrun.spec.machine import MachineSpec
 from spotrun.spec.model import EarlyTerminate, Fleet, Metric, Spec, TrialNeeds
 from spotrun.spec.owned import Host, Slurm
+from spotrun.spec.parents import From
 
 if TYPE_CHECKING:
     from pydantic_core import ErrorDetails
@@ -24,6 +25,7 @@ _SECTIONS: dict[KeyPath, type[Section]] = {
     ("fleet",): Fleet,
     ("metric",): Metric,
     ("early_terminate",): EarlyTerminate,
+    ("from",): From,
 }
 _HINTS = {
     "metrics": "A sweep is ranked by one `metric`.",
@@ -77,7 +79,7 @@ def _explain(error: "ErrorDetails", document: Document, top: type[Section]) -> t
         case "model_type" if path[:1] == ("data",):
             return path, f"must be an S3 prefix, a folder or {{from: ..., at: ...}}, not {got}."
         case "model_type":
-            keys = ", ".join(f"{key}: ..." for key in list(_section_at(path).model_fields)[:2])
+            keys = ", ".join(f"{key}: ..." for key in _section_at(path).written_keys()[:2])
             return path, f"must be a set of keys, as in {{{keys}}}, not {got}."
         case "greater_than":
             return path, f"must be above {context['gt']:g}, not {got}."
@@ -119,8 +121,8 @@ def _unknown_key(path: KeyPath) -> str:
     if path[0] == "data" and len(path) > 1:
         return f"unknown key. {suggest(key, ['from', 'at'])}"
     for section, model in _SECTIONS.items():
-        if path[:-1] in _SECTIONS and key in model.model_fields:
+        if path[:-1] in _SECTIONS and key in model.written_keys():
             where = f"under `{dotted(section)}`" if section else "to the top level"
             return f"unknown key here. Move it {where}."
     here = _section_at(path[:-1])
-    return f"unknown key. {suggest(key, [*here.model_fields, *here.service_keys])}"
+    return f"unknown key. {suggest(key, [*here.written_keys(), *here.service_keys])}"

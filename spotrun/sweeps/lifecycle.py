@@ -3,7 +3,9 @@
 import os
 import time
 from collections.abc import Callable, Iterable
+from contextlib import nullcontext, suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from spotrun import __version__
@@ -16,9 +18,12 @@ from spotrun.backends.ssh.local_agents import LocalBackend
 from spotrun.backends.ssh.target import Target
 from spotrun.errors import CloudError, InputError
 from spotrun.ledger import keys
+from spotrun.ledger.data_lock import storing_data
 from spotrun.ledger.index import create_sweep
 from spotrun.ledger.lease import Fence, Lease, TakenOver
-from spotrun.ledger.records import Manifest, Revision, Stop
+from spotrun.ledger.records import Manifest, Revision, Stop, dump
+from spotrun.ledger.removal import require_files
+from spotrun.ledger.store import Store
 from spotrun.ledger.sweep import Ledger
 from spotrun.models.plan import Plan
 from spotrun.models.sweep import Sweep
@@ -34,12 +39,16 @@ from spotrun.ship.archives import pack_code
 from spotrun.ship.ssh import Bundle
 from spotrun.spec.load import assignments, default_spec
 from spotrun.sweeps.approval import ApprovedPlan, approve, is_remote
+from spotrun.sweeps.cancel_trials import cancel_trials
+from spotrun.sweeps.code_update import stored_code, updated_code
 from spotrun.sweeps.context import Callbacks, RunContext, empty_bundle
 from spotrun.sweeps.local import local_target, schedule_in_background
 from spotrun.sweeps.remote import RemoteLauncher, closing_ssh_access, end_scheduler, live_scheduler
 from spotrun.sweeps.remote_watch import watch
 from spotrun.sweeps.revision import revise, stored_source
 from spotrun.sweeps.scheduling import end_instances, schedule, write_results
+
+_NOT_RESUMABLE = "So it cannot be resumed. Submit a new sweep."
 
 
 @as_cloud_errors()
@@ -86,6 +95,7 @@ def submit(
     """
     if first is not None and first < 1:
         raise InputError(f"`first` must be at least 1, not {first}.")
+    overrides = assignments(overrides)
     whole = PreparedSweep.load(spec, overrides)
     secrets = inputs.secrets_of(whole.source)
     cloud = chosen_cloud()
@@ -102,9 +112,13 @@ def submit(
         bundle.secrets.update(secrets)
         pack_code(prepared.selection, bundle.code)
         bucket = approved.create_resources()
-        pieces = inputs.upload(bucket, prepared.data, on_message) if cloud else []
         manifest = _manifest(prepared, cloud, first)
-        ledger = create_sweep(bucket, manifest, whole.trials, bundle.code, pieces)
+        manifest = replace(manifest, spec_file=os.path.abspath(spec), overrides=overrides)
+        with storing_data(bucket, on_message) if cloud and prepared.data else nullcontext():
+            pieces = inputs.upload(bucket, prepared.data, on_message) if cloud else []
+            ledger = create_sweep(
+                bucket, manifest, whole.trials, bundle.code, pieces, partial(_store_earlier, whole)
+            )
         lease = Lease(ledger)
         with lease.held():
             run = approved.run_context(ledger, lease, prepared, bundle)
@@ -118,6 +132,8 @@ def resume(
     *,
     budget: float | None = None,
     retry_failed: bool = False,
+    update_code: bool = False,
+    spec: str | os.PathLike[str] | None = None,
     overrides: Iterable[str] = (),
     detach: bool = False,
     remote: bool | None = None,
@@ -134,9 +150,13 @@ def resume(
         sweep: A sweep's id, a unique prefix of its id, or its name. The default is the latest.
         budget: The new total budget in USD, including what has been spent.
         retry_failed: Run the failed trials again too.
+        update_code: Ship the working folder again, and read `command`, `program`, `setup`, `env`,
+            `secrets`, `outputs` and `checkpoint` from the spec again. The failed and the
+            unfinished trials then run with that code.
+        spec: The spec file for `update_code`, if it is no longer where it was submitted from.
         overrides: Changes to the spec, each written as for `--set`, such as "run_cap=50". They may
-            change `trial`, `fleet`, `budget`, `deadline` and `run_cap`, and add values to a grid's
-            parameters.
+            change `trial`, `fleet`, `budget`, `deadline`, `run_cap` and `notify`, and add values
+            to a grid's parameters.
         detach: Return as soon as the machines can work on without this process.
         remote: Run the scheduler on a small instance of its own. The default is as for `submit`,
             except that a live remote scheduler is replaced by another remote one.
@@ -155,6 +175,8 @@ def resume(
             run the sweep.
         SpotrunError: `confirm` returned false, or a later `resume` took the sweep over.
     """
+    if spec and not update_code:
+        raise InputError("--spec names the file for --update-code. Add that, or leave it out.")
     cloud = chosen_cloud()
     callbacks = Callbacks(on_update, on_message)
     ledger = open_ledger(cloud, sweep)
@@ -168,12 +190,19 @@ def resume(
     overrides = assignments(overrides)
 
     def prepare(bundle: Bundle) -> tuple[PreparedSweep, Revision]:
-        prepared, revision = revise(ledger, bundle.code, overrides, budget, retry_failed)
+        require_files(ledger.store, ledger.manifest.id, None, _NOT_RESUMABLE)
+        if update_code:
+            code = updated_code(ledger, bundle.code, spec, overrides)
+        else:
+            code = stored_code(ledger, bundle.code)
+        prepared, revision = revise(ledger, code, overrides, budget, retry_failed or update_code)
         wanted = is_remote(
             cloud, prepared.source.spec, remote, detach=detach, was_remote=was_remote
         )
         if prepared.trials:
             bundle.secrets.update(inputs.secrets_of(prepared.source))
+        if code.record:
+            inputs.check_code_lacks(bundle.secrets, code.selection, prepared.source)
         return replace(prepared, is_remote=wanted), revision
 
     def ask(prepared: PreparedSweep) -> ApprovedPlan:
@@ -188,7 +217,6 @@ def resume(
 
     approved = remote_launcher = None
     with empty_bundle() as bundle:
-        ledger.store.download(keys.CODE, bundle.code)
         if cloud and predecessor:  # The old scheduler is ended only once the user has agreed.
             prepared, _ = prepare(bundle)
             approved = ask(prepared) if prepared.trials else None
@@ -202,6 +230,8 @@ def resume(
             if prepared.trials:
                 approved = approved or ask(prepared)
                 approved.create_resources()
+                if revision.code:
+                    ledger.store.upload(revision.code.key, bundle.code)
                 lease.revise(revision)
                 run = approved.run_context(ledger, lease, prepared, bundle)
                 remote_launcher = _start(run, approved, callbacks, detach)
@@ -211,7 +241,7 @@ def resume(
 
 
 @as_cloud_errors()
-def cancel(sweep: str | None = None) -> Sweep:
+def cancel(sweep: str | None = None, *, trials: Iterable[str] | None = None) -> Sweep:
     """Stop a sweep, and return once its last instance has ended.
 
     Running trials get their grace period to save. A finished sweep stays as it is, and `resume`
@@ -219,16 +249,20 @@ def cancel(sweep: str | None = None) -> Sweep:
 
     Args:
         sweep: A sweep's id, a unique prefix of its id, or its name. The default is the latest.
+        trials: Stop only the trials with these ids, for good, and let the others go on. They
+            become `stopped`, and keep what they wrote.
 
     Returns:
         The sweep, with its trials and costs.
 
     Raises:
-        InputError: There is no such sweep.
+        InputError: There is no such sweep or trial.
         CloudError: AWS cannot be reached, or has not confirmed that every instance has ended.
     """
     cloud = chosen_cloud()
     ledger = open_ledger(cloud, sweep)
+    if trials is not None:
+        return cancel_trials(cloud, ledger, trials)
     found = read_sweep(cloud, ledger)
     is_finished = found.state == "finished" and not ledger.history.damaged
     unconfirmed = None
@@ -271,6 +305,7 @@ def _see_to_its_end(cloud: Cloud | None, context: SchedulerContext) -> str | Non
 
 
 def _require_resumable(ledger: Ledger, budget: float | None) -> None:
+    require_files(ledger.store, ledger.manifest.id, None, _NOT_RESUMABLE)
     ledger.require_whole()
     if ledger.history.may_lack_rentals and budget is None:
         raise InputError(
@@ -301,7 +336,13 @@ def _end_with_no_trials(
     callbacks: Callbacks,
 ) -> None:
     callbacks.say(f"{ledger.manifest.id} has no trial left to run.")
-    if ledger.history.may_grow:  # A lower `run_cap`, for example, has ended the search.
+    if revision.code:
+        callbacks.say("Its code stays as it was. To run the new code, submit a new sweep.")
+    elif prepared.notes and any(
+        ledger.history.state(t.id) == "failed" for t in ledger.history.trials
+    ):
+        callbacks.say("`spotrun resume --update-code` runs the failed trials with your changes.")
+    if ledger.history.may_grow and not revision.code:  # A lower `run_cap` may have ended it.
         lease.revise(revision)
         lease.change(lambda old: replace(old, search_is_over=True))
     if any(each.phase == "kept" and not each.ended for each in prepared.rentals):
@@ -332,7 +373,8 @@ def _wait_for_end(
     """Return the outcome. The lease must be released first, for a remote scheduler to take it."""
     history = ledger.history
     is_searching = history.may_grow and not history.stop and len(history.trials) != history.first
-    if not cloud and detach and is_searching:
+    needs_new_agents = any(each.retired and not each.has_left for each in history.host_runs())
+    if not cloud and detach and (is_searching or (needs_new_agents and not history.stop)):
         schedule_in_background(ledger)
         return summarise(ledger, ledger.store.now())
     if cloud and remote_launcher:
@@ -341,6 +383,20 @@ def _wait_for_end(
             return summarise(ledger, ledger.store.now())
         watch(cloud, ledger, scheduler, callbacks)
     return write_results(ledger, callbacks)
+
+
+def _store_earlier(prepared: PreparedSweep, store: Store) -> None:
+    """Give a new sweep its own copy of what it takes from earlier ones."""
+    if prepared.learned:
+        store.write(keys.LEARNED, dump(prepared.learned))
+    if not prepared.parents:
+        return
+    try:
+        prepared.parents.copy_to(store)
+    except BaseException:  # No command would ever find the copies of a sweep that is not listed.
+        with suppress(*store.errors):
+            store.delete([each.key for each in store.entries("")])
+        raise
 
 
 def _manifest(prepared: PreparedSweep, cloud: Cloud | None, first: int | None) -> Manifest:
@@ -359,5 +415,6 @@ def _manifest(prepared: PreparedSweep, cloud: Cloud | None, first: int | None) -
         first=first,
         deadline_at=prepared.deadline_at(time.time()),
         is_local=not cloud,
+        parents_bytes=prepared.parents.size if prepared.parents else 0,
         data_links={} if cloud else inputs.data_links(prepared.data),
     )

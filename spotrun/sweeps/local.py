@@ -25,7 +25,7 @@ def local_target(spec: Spec) -> Target:
 
 
 def schedule_in_background(ledger: Ledger) -> None:
-    """Start a process that goes on choosing the search's trials, and wait until it is in charge."""
+    """Start a process that goes on as the sweep's scheduler, and wait until it is in charge."""
     log = Path(ledger.store.url(SCHEDULER_LOG))
     argv = [sys.executable, "-P", "-m", "spotrun.sweeps.local_main", ledger.manifest.id]
     with log.open("ab") as output:
@@ -36,7 +36,7 @@ def schedule_in_background(ledger: Ledger) -> None:
         time.sleep(0.1)
     if process.returncode:
         raise SpotrunError(
-            f"The search of {ledger.manifest.id} cannot go on in the background; {log} says why. "
+            f"{ledger.manifest.id} cannot go on in the background; {log} says why. "
             "`spotrun resume --local` continues it here."
         )
 

@@ -1,9 +1,8 @@
-"""The scheduler that a detached search with `--local` leaves in the background."""
+"""The scheduler that a detached sweep with `--local` leaves in the background."""
 
 import sys
 
 from spotrun.errors import SpotrunError
-from spotrun.ledger import keys
 from spotrun.ledger.lease import Lease
 from spotrun.ledger.sweep import Ledger
 from spotrun.planning import inputs
@@ -22,7 +21,7 @@ def main(sweep: str) -> None:
     ledger = Ledger(local_bucket(), sweep)
     ledger.read_journals()
     with empty_bundle() as bundle:
-        ledger.store.download(keys.CODE, bundle.code)
+        ledger.store.download(ledger.code_versions[-1].key, bundle.code)
         source = stored_source(ledger, bundle.code)
         bundle.secrets.update(inputs.secrets_of(source))
         prepared = PreparedSweep(source, ledger.history.trials, list_code(bundle.code))

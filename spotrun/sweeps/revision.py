@@ -4,8 +4,6 @@ import copy
 import functools
 import math
 import operator
-import tarfile
-import zlib
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import replace
@@ -14,7 +12,6 @@ from typing import Any
 
 from spotrun.errors import InputError, suggest
 from spotrun.ledger.history import History
-from spotrun.ledger.keys import CODE
 from spotrun.ledger.records import Revision, TrialDefinition
 from spotrun.ledger.sweep import Ledger
 from spotrun.planning.prepared import PreparedSweep
@@ -24,14 +21,15 @@ from spotrun.report import wording
 from spotrun.scheduler.trial_feed import outcomes
 from spotrun.search.space import Space
 from spotrun.search.trials import MAX_TRIALS, first_trials, next_trials
-from spotrun.ship.archives import list_code
 from spotrun.spec.distributions import Axis, identity
 from spotrun.spec.document import Document
 from spotrun.spec.load import SpecFile, assignments, validate
 from spotrun.spec.model import Spec
 from spotrun.spec.parameters import is_parameter
+from spotrun.sweeps.code_update import ChosenCode
+from spotrun.sweeps.working_copy import CODE_KEYS, changes_code
 
-_CHANGEABLE = ("trial", "fleet", "budget", "deadline", "run_cap", "parameters")
+_CHANGEABLE = ("trial", "fleet", "budget", "deadline", "run_cap", "parameters", "notify")
 
 
 def stored_source(ledger: Ledger, code: Path) -> SpecFile:
@@ -49,14 +47,22 @@ def keep_maps_whole(experiments: list[dict[str, Any]], trials: list[TrialDefinit
 
 
 def revise(
-    ledger: Ledger, code: Path, overrides: Iterable[str], budget: float | None, retry_failed: bool
+    ledger: Ledger,
+    code: ChosenCode,
+    overrides: Iterable[str],
+    budget: float | None,
+    retry_failed: bool,
 ) -> tuple[PreparedSweep, Revision]:
     """Apply `resume`'s changes, and return the trials to run and the revision to record."""
     history, now = ledger.history, ledger.store.now()
-    stored = stored_source(ledger, code)
+    stored = stored_source(ledger, code.archive)
     old, document = stored.spec, stored.document
+    if code.working_copy:
+        _take_code_keys(document, code.working_copy.source.document)
+        old = validate(document)
     for assignment in assignments(overrides):
-        document.override(assignment)
+        if not (code.working_copy and changes_code(assignment)):  # The working copy has those.
+            document.override(assignment)
     if budget is not None:
         if not math.isfinite(budget):
             raise InputError(f"--budget must be a number of USD, such as 5, not {budget}.")
@@ -70,11 +76,7 @@ def revise(
             f"is below what is spent or set aside for live instances. Give at least "
             f"{wording.at_least(committed)}, or `spotrun cancel` first.",
         )
-    source = SpecFile(new, document, ledger.manifest.name, code)
-    try:
-        selection = list_code(code)
-    except (tarfile.TarError, EOFError, OSError, zlib.error) as error:
-        raise ledger.damage_error(CODE) from error
+    source = SpecFile(new, document, ledger.manifest.name, code.selection.root)
     failed = [trial.id for trial in history.trials if history.state(trial.id) == "failed"]
     live = [rental.name for rental in history.rentals() if not rental.ended]
     live += [each.name for each in history.host_runs() if not each.has_left]
@@ -83,30 +85,39 @@ def revise(
     prepared = PreparedSweep(
         source,
         trials=[],
-        selection=selection,
+        selection=code.selection,
+        notes=code.notes,
         rentals=history.rentals(),
         measured_progress=progress_of(history, ledger.settings.job, now),
         stored_deadline_at=None if has_new_deadline else ledger.settings.deadline_at,
         stored_data_bytes=ledger.manifest.data_bytes,
-        s3_usd=s3_usd(history, now, ledger.manifest.code_bytes),
+        s3_usd=s3_usd(history, now, ledger.shipped_bytes),
     )
     revision = Revision(
         at=now,
-        job=prepared.job,
+        job=replace(prepared.job, code_version=history.code_version + bool(code.record)),
         spec=document.data,
         budget_usd=new.budget,
         trials=added_trials(history.trials, old, source),
         forgiven={each: history.attempts(each)[-1].attempt for each in failed if retry_failed},
-        retired=live if history.stop or _needs_new_instances(old, new) else [],
+        retired=live if history.stop or code.record or _needs_new_instances(old, new) else [],
         deadline_at=prepared.deadline_at(now),
+        code=code.record,
     )
     trials = _unfinished(history, revision)
     chosen = len(history.trials) + len(revision.trials)
     if not trials and not history.control.target_reached:
         # The plan needs a trial to show. The scheduler will choose the same one.
-        trials = next_trials(new, outcomes(history, revision.job), 1)
+        trials = next_trials(new, outcomes(history, revision.job), 1, ledger.read_learned())
         chosen += len(trials)
     return replace(prepared, trials=trials).with_trials_chosen(chosen), revision
+
+
+def _take_code_keys(document: Document, written: Document) -> None:
+    for key in CODE_KEYS:
+        document.data.pop(key, None)
+    document.data |= {key: written.data[key] for key in CODE_KEYS if key in written.data}
+    document.places |= {at: place for at, place in written.places.items() if at[0] in CODE_KEYS}
 
 
 def with_old_values(document: Document, old: Spec, raw_spec: dict[str, Any]) -> Spec:
@@ -115,8 +126,11 @@ def with_old_values(document: Document, old: Spec, raw_spec: dict[str, Any]) -> 
     Parameter values are only ever added, because results are never dropped.
     """
     new = validate(document)
-    for key in Spec.model_fields:
-        if key not in _CHANGEABLE and getattr(new, key) != getattr(old, key):
+    for name, key in zip(Spec.model_fields, Spec.written_keys(), strict=True):
+        if key in CODE_KEYS and getattr(new, name) != getattr(old, name):
+            message = "cannot change in a resumed sweep, unless you add --update-code."
+            raise document.error((key,), message)
+        if key not in _CHANGEABLE and getattr(new, name) != getattr(old, name):
             raise document.error(
                 (key,),
                 "cannot change in a resumed sweep, as its results would not compare. Submit a new "
@@ -168,11 +182,11 @@ def added_trials(
         raise source.document.error(("run_cap",), message)
     if new.is_open_ended:
         return []
-    unmatched = Counter(identity(trial.params) for trial in known)
+    unmatched = Counter(map(_identity, known))
     added = []
     for trial in sorted(wanted, key=lambda each: each.id):
-        unmatched[identity(trial.params)] -= 1
-        if unmatched[identity(trial.params)] < 0:
+        unmatched[_identity(trial)] -= 1
+        if unmatched[_identity(trial)] < 0:
             added.append(trial.id)
     del added[max(0, len(wanted) - len(known)) :]
     if not added and Space(new).size != Space(old).size:
@@ -183,11 +197,17 @@ def added_trials(
     return [replace(trial, id=ids[trial.id]) for trial in wanted if trial.id in ids]
 
 
+def _identity(trial: TrialDefinition) -> str:
+    return identity([trial.parent, trial.params])
+
+
 def _needs_new_instances(old: Spec, new: Spec) -> bool:
     """An instance keeps the slots and the limits that it was launched with."""
     ignored = {"duration", "speed", "uploads", "retries", "max_instances"}
     if new.fleet.market == "auto":
         ignored.add("market")
+    if new.notify != old.notify:
+        return True
     return new.fleet.max_instances < old.fleet.max_instances or any(
         was.model_dump(exclude=ignored) != now.model_dump(exclude=ignored)
         for was, now in [(old.trial, new.trial), (old.fleet, new.fleet)]

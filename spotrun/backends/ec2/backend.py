@@ -179,7 +179,7 @@ class Ec2Backend(Backend):
         pending = self._demand.pending
         if not history.may_grow:  # `metric.target` may have been reached since the step began
             pending = min(pending, len(history.pending()))
-        code_bytes = context.ledger.manifest.code_bytes
+        code_bytes = context.ledger.shipped_bytes
         return Snapshot(
             limits=context.limits,
             pending=pending,

@@ -83,6 +83,9 @@ class SshBackend(Backend):
         queued = [s for s in self._supervisors if s.target.slurm and s.has_started]
         if any(each.expected and each not in queued for each in self._supervisors):
             return "not ready"
+        if not queued and self._needs_new_agents() and not self._context.ledger.manifest.is_local:
+            self._context.say_once("Detaching once the earlier agents have been replaced.")
+            return "not ready"
         return "under way" if queued or self._has_live_agent() else "idle"
 
     def close(self) -> None:
@@ -153,6 +156,12 @@ class SshBackend(Backend):
             statistics.fmean(lengths) if lengths else limits.duration_s,
             limits.deadline_at - now if limits.deadline_at else None,
         )
+
+    def _needs_new_agents(self) -> bool:
+        """Whether trials are waiting, and the live agents are retired and so will not take them."""
+        now = self._context.now()
+        live = [each for each in self._history.host_runs() if self._is_live(each, now)]
+        return bool(live and all(each.retired for each in live) and self._history.pending())
 
     def _has_live_agent(self) -> bool:
         now = self._context.now()

@@ -81,6 +81,7 @@ class Supervisor:
         self._joined_before_start: int | None = None
         self._ids_before_start: set[str] = set()
         self._sent_credentials = b""
+        self._may_queue_old_code = bool(self.target.slurm) and ledger.history.code_version > 1
         self._changed = threading.Event()
         self._is_over = False
         self._thread = threading.Thread(target=self._run, daemon=True)
@@ -170,6 +171,9 @@ class Supervisor:
             return
         if not self._has_lease():
             return
+        if self._may_queue_old_code:  # Such a job would wait for its turn and then run nothing.
+            self.target.cancel_queued(self._ledger.manifest.id)
+            self._may_queue_old_code = False
         # This precedes every start, as a submission whose reply was lost may have made its jobs.
         complaint = self._renew(credentials)
         if is_short and not complaint and self._has_last_start_vanished():

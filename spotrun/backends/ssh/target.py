@@ -114,6 +114,10 @@ class Target:
             archive.seek(0)
             self._control(assignment.sweep, ["start", batch, *flags], archive, _SHIPPING_S)
 
+    def cancel_queued(self, sweep: str) -> None:
+        """Cancels the jobs that wait in Slurm's queue."""
+        self._control(sweep, ["cancel_queued"])
+
     def finish(self, sweep: str, *, keep_results: bool) -> None:
         """Cancels any jobs, and removes the sweep's files once its agents have left."""
         action = ["finish"] if keep_results else ["finish", "shelf"]

@@ -1,0 +1,40 @@
+"""Makes earlier sweeps' results comparable with this sweep's, for `learn_from`."""
+
+import bisect
+import math
+import os
+from collections import defaultdict
+from collections.abc import Sequence
+
+from spotrun.ledger.records import Learned
+from spotrun.metrics.halving import badness
+from spotrun.search.experiments import Params
+from spotrun.spec.model import Spec
+
+Results = list[tuple[Params, float | None]]  # Lower is better, and None has not finished.
+
+
+def on_one_scale(spec: Spec, own: Results, learned: Sequence[Learned]) -> tuple[Results, Results]:
+    """Return this sweep's results and the earlier ones, each as its rank within its sweep.
+
+    The values themselves often differ between sweeps, as when the first one trained for less long.
+    """
+    if not learned or not spec.metric:
+        return own, []
+    by_sweep: defaultdict[str, Results] = defaultdict(list)
+    for each in learned:
+        by_sweep[each.sweep].append((each.params, badness(each.value, spec.metric.goal)))
+    if os.environ.get("RAW"):
+        return own, [each for results in by_sweep.values() for each in results]
+    return _ranks(own), [each for results in by_sweep.values() for each in _ranks(results)]
+
+
+def _ranks(results: Results) -> Results:
+    ordered = sorted(value for _, value in results if value is not None)
+
+    def rank(value: float | None) -> float | None:
+        if value is None or value == math.inf:
+            return value
+        return (bisect.bisect_left(ordered, value) + 0.5) / len(ordered)
+
+    return [(params, rank(value)) for params, value in results]
