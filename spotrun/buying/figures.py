@@ -4,7 +4,8 @@ import math
 from dataclasses import replace
 
 from spotrun.buying.purchase import Purchase
-from spotrun.buying.verdict import Verdict
+from spotrun.buying.terms import Terms
+from spotrun.buying.verdict import Verdict, other_provider_note
 from spotrun.buying.work import Work
 from spotrun.cost.gpus import Gpu, speed_range
 from spotrun.cost.offers import HOURS_A_MONTH
@@ -29,12 +30,26 @@ def rented_only(sweep: Sweep, work: Work | None, verdict: str) -> Comparison:
     )
 
 
+def with_other_provider(found: Comparison, work: Work, rent_price: float | None) -> Comparison:
+    """Add the other provider to a comparison that has no machine to own."""
+    if rent_price is None:
+        return found
+    return replace(
+        found,
+        other_provider=_rental_way(work, work.usd_at(rent_price)),
+        assumptions=[*found.assumptions, other_provider_note(work, rent_price)],
+    )
+
+
 def side_by_side(
-    sweep: Sweep | None, work: Work, rented: Gpu, bought: Purchase, monthly_hours: float | None
+    sweep: Sweep | None, work: Work, rented: Gpu, bought: Purchase, terms: Terms
 ) -> Comparison:
-    """Compare spot, on-demand and owning. `monthly_hours` is `--gpu-hours`, if it was given."""
+    """Compare the ways to rent with owning."""
     machine = bought.machine
     speed = _speed(work, rented, bought)
+    if not bought.spec.utilization:
+        terms = terms.with_measured_use(rented, bought, speed.likely)
+    monthly_hours = terms.monthly_hours
     speeds = [speed.low, speed.likely, speed.high]
     usable_gpus = machine.gpus // work.width * work.width
     cases = [Owning(machine, usable_gpus * HOURS_A_MONTH * each) for each in speeds]
@@ -52,11 +67,12 @@ def side_by_side(
             payback_months=spread(case.payback_months(hours, usd_h) for case, hours in uses),
         )
 
-    spot_usd_h = work.spot_usd / work.gpu_hours
+    other_usd = None if terms.rent_price is None else work.usd_at(terms.rent_price)
+    cheapest_usd_h = min(work.spot_usd, other_usd or math.inf) / work.gpu_hours
     costs, energy = [], []
     for (case, hours), factor in zip(uses, work.size_factors, strict=True):
         months = work.gpu_hours * factor / hours
-        costs.append(case.monthly_usd(hours, spot_usd_h) * months)
+        costs.append(case.monthly_usd(hours, cheapest_usd_h) * months)
         energy.append(machine.monthly_kwh(case.utilization(hours)) * months)
     # A month's work that overflows to spot still ends with the month.
     longest_h = math.inf if sweep else HOURS_A_MONTH
@@ -78,6 +94,8 @@ def side_by_side(
         electricity_usd=spread(kwh * machine.usd_kwh for kwh in energy),
         spot=with_break_even(work.spot_usd),
         on_demand=with_break_even(work.on_demand_usd),
+        other_provider=None if other_usd is None else with_break_even(other_usd),
+        monthly_use_is_measured=terms.is_measured,
         owned=Way(
             cost_usd=spread(costs),
             cost_per_trial_usd=spread(usd / work.trial_count for usd in costs),
@@ -91,7 +109,7 @@ def side_by_side(
         warnings=work.warnings,
         verdict="",
     )
-    return Verdict(figures, work, rented, bought, monthly_hours, utilization).explained()
+    return Verdict(figures, work, rented, bought, terms, utilization).explained()
 
 
 def _rental_way(work: Work, usd: float) -> Way:

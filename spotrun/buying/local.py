@@ -11,6 +11,7 @@ from spotrun.buying import figures
 from spotrun.buying.hosts import known_gpu, own_machine
 from spotrun.buying.offers import gpu_offers, named_offer, nearest_offer
 from spotrun.buying.purchase import purchase
+from spotrun.buying.terms import Terms
 from spotrun.buying.work import Work, busy_s, runs_by_machine
 from spotrun.cost.gpus import FILLS_A_GPU_S, gpu_of, speed_range
 from spotrun.cost.offers import Offer, extras_usd_h
@@ -45,7 +46,7 @@ class LocalComparison:
     def compare(
         self,
         raw_spec: dict[str, Any],
-        monthly_hours: float | None,
+        terms: Terms,
         memory_gb: float | None,
         options: MachineOptions,
     ) -> Comparison:
@@ -94,9 +95,10 @@ class LocalComparison:
         if is_owned and not (stated.price or stated.gpu_price or own.price_usd):
             found = figures.rented_only(self._sweep, work, "--gpu-price adds the cost of owning.")
             found = replace(found, gpu_hours=work.gpu_hours, rented_gpu=rented.name)
+            found = figures.with_other_provider(found, work, terms.rent_price)
         else:
             bought = purchase(options, width)
-            found = figures.side_by_side(self._sweep, work, rented, bought, monthly_hours)
+            found = figures.side_by_side(self._sweep, work, rented, bought, terms)
         if not memory_gb and rented.memory_gb < own.memory_gb:
             warning = (
                 f"The {rented.name} has {rented.memory_gb:g} GB, less memory than your "
@@ -173,6 +175,8 @@ class LocalComparison:
             between(dollars, found.spot.cost_usd),
             between(long_duration, found.spot.seconds),
         )
+        if found.other_provider:
+            cost += f" ({between(dollars, found.other_provider.cost_usd)} at the other provider)"
         return f"On spot, with {what}, this sweep would cost {cost} and take {time}"
 
     def _mean_s(self) -> float:

@@ -5,13 +5,23 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from spotrun.buying.purchase import Purchase
+from spotrun.buying.terms import Terms
 from spotrun.buying.work import Work
 from spotrun.cost.gpus import Gpu
-from spotrun.models.comparison import Comparison, spread
+from spotrun.models.comparison import Comparison, Way, spread
 from spotrun.report.ranges import between, dollars, number, percent
 from spotrun.report.wording import money
 
 _MOSTLY_OVERHEAD = 0.5
+
+
+def other_provider_note(work: Work, rent_price: float) -> str:
+    assert work.gpu
+    idle = "for the same start-up and idle time" if work.busy_share < 1 else "with no start-up time"
+    return (
+        f"The other provider has the same {work.gpu.name} at {money(rent_price)} a GPU-hour "
+        f"(--rent-price), {idle}. Its disks and transfer are left out."
+    )
 
 
 @dataclass(frozen=True)
@@ -20,16 +30,23 @@ class Verdict:
     work: Work
     rented: Gpu
     bought: Purchase
-    monthly_hours: float | None
+    terms: Terms
     utilization: float  # The least share of the time that the machine is busy, or 0.
+
+    @property
+    def monthly_hours(self) -> float | None:
+        return self.terms.monthly_hours
 
     def explained(self) -> Comparison:
         """Return the figures with their assumptions, warnings and verdict added."""
         figures = self.figures
         ending = " (simulated)." if figures.simulated else "."
+        price = self.terms.rent_price
+        other = None if price is None else other_provider_note(self.work, price)
+        own = [other, *self._machine(), self.terms.note, self._use(), self._speed()]
         return replace(
             figures,
-            assumptions=[*figures.assumptions, *self._machine(), self._use(), self._speed()],
+            assumptions=[*figures.assumptions, *filter(None, own)],
             warnings=[*figures.warnings, *self._memory_warnings(), *self._other_warnings()],
             verdict=self._verdict() + ending,
         )
@@ -126,30 +143,42 @@ class Verdict:
         if self.monthly_hours and self.monthly_hours > capacity.low:
             yield (
                 f"The machine can do {between(number, capacity)} GPU-hours a month, and you need "
-                f"{number(self.monthly_hours)}. The owned figures rent the rest on spot; try a "
-                "higher --count."
+                f"{number(self.monthly_hours)}. The owned figures rent the rest; try a higher "
+                "--count."
             )
 
+    def _cheapest_rental(self) -> tuple[Way, str]:
+        spot, other, price = self.figures.spot, self.figures.other_provider, self.terms.rent_price
+        assert spot
+        if other and price and other.cost_usd.likely < spot.cost_usd.likely:
+            return other, f"the other provider's {self.rented.name} at {money(price)} an hour"
+        cheaper = " (the cheaper provider)" if other else ""
+        return spot, f"the {self.rented.name} on spot{cheaper}"
+
     def _verdict(self) -> str:
-        """Compare the machine with spot, which is the cheaper way to rent."""
-        spot, hours = self.figures.spot, self.figures.monthly_gpu_hours
-        assert spot and spot.payback_months and spot.break_even_gpu_hours and hours
-        payback, even = spot.payback_months, spot.break_even_gpu_hours
+        """Compare the machine with the cheapest way to rent. The answer depends on the GPU."""
+        (way, rental), hours = self._cheapest_rental(), self.figures.monthly_gpu_hours
+        assert way.payback_months and way.break_even_gpu_hours and hours
+        payback, even = way.payback_months, way.break_even_gpu_hours
         machine = f"the {dollars(self.bought.machine.price_usd)} machine"
         if self.figures.fits is False:
-            return f"Rent, or choose another card: the {self.bought.gpu.name} has too little memory"
+            return (
+                f"Rent {rental}, or choose another card: the {self.bought.gpu.name} has too "
+                "little memory"
+            )
         if even.low == math.inf:
-            return f"Rent: {machine} never beats spot, even if it is busy all the time"
+            return f"Rent: {machine} never beats {rental}, even if it is busy all the time"
         needs = between(number, even) if even.high < math.inf else f"at least {number(even.low)}"
         is_stated = self.monthly_hours == hours.high
         if is_stated:
-            use = f"at {number(hours.high)} GPU-hours a month"
+            measured = "your measured " if self.terms.is_measured else ""
+            use = f"at {measured}{number(hours.high)} GPU-hours a month"
         else:
             use = f"when busy {percent(self.utilization)} of the time"
         if payback.low < math.inf and self.work.busy_share < _MOSTLY_OVERHEAD:
             return (
-                f"Do not buy on this alone: {machine} beats spot from {needs} GPU-hours a month, "
-                "but most of this sweep's rent went on start-up and idle time"
+                f"Do not buy on this alone: {machine} beats {rental} from {needs} GPU-hours a "
+                "month, but most of this sweep's rent went on start-up and idle time"
             )
         if payback.high < math.inf:
             conditions = []
@@ -159,13 +188,13 @@ class Verdict:
                 conditions.append("your trials fit")
             advice = f"Buy if {' and '.join(conditions)}" if conditions else "Buy"
             months = between(number, payback)
-            return f"{advice}: {use}, {machine} pays for itself against spot in {months} months"
+            return f"{advice}: {use}, {machine} pays for itself against {rental} in {months} months"
         if payback.low < math.inf:
             return (
-                f"It is close: {use}, {machine} beats spot only if its GPU is fast enough, so "
-                "measure its speed before you buy"
+                f"It is close: {use}, {machine} beats {rental} only if its own GPU is fast enough, "
+                "so measure its speed before you buy"
             )
         return (
             f"Rent: {use}, {machine} never pays for itself, as it takes {needs} GPU-hours a month "
-            "to beat spot"
+            f"to beat {rental}"
         )

@@ -47,6 +47,10 @@ class Work:
         """The number of whole GPUs that a trial occupies."""
         return max(1, math.ceil(self.trial_gpus))
 
+    def usd_at(self, usd_gpu_hour: float) -> float:
+        """Return the rent at another price, with as much start-up and idle time as on EC2."""
+        return usd_gpu_hour * self.gpu_hours / min(1, self.busy_share)
+
     def hours_on(self, gpus: int) -> float:
         """Return how long the work takes on this many GPUs as fast as the rented one."""
         slot_hours = [0.0] * (gpus // self.width)

@@ -11,7 +11,10 @@ from spotrun.cli.options import IgnoredSandbox, Json, SweepName
 
 GpuHours = Annotated[
     float | None,
-    typer.Option(metavar="N", help="Rented GPU-hours a month. Alone, it needs no account."),
+    typer.Option(
+        metavar="N",
+        help="Rented GPU-hours a month. Alone, it needs no account. Default: the last 30 days'.",
+    ),
 ]
 Memory = Annotated[
     str | None, typer.Option(metavar="SIZE", help="GPU memory that a trial needs, such as 20GB.")
@@ -28,6 +31,10 @@ def compare(
     rent: Annotated[
         str | None,
         typer.Option(metavar="GPU", help="Or an instance type. Default: the nearest in speed."),
+    ] = None,
+    rent_price: Annotated[
+        str | None,
+        typer.Option(metavar="USD", help="Another provider's price for an hour of that GPU."),
     ] = None,
     region: Region = None,
     duration: Annotated[
@@ -47,6 +54,7 @@ def compare(
         rent=rent,
         region=region,
         duration=duration,
+        rent_price=rent_price,
         **machine,
     )
     if as_json:

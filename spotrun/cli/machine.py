@@ -17,7 +17,7 @@ _OPTIONS = {
     "host_price": (str, "USD", "Of the machine without its cards."),
     "lifetime": (str, "YEARS", "Until it is sold. Default: 3."),
     "resale": (str, "SHARE", "Of its price, by then. Default: 20%."),
-    "utilization": (str, "SHARE", "Of the time it is busy. Default: from --gpu-hours, or 25%."),
+    "utilization": (str, "SHARE", "Of the time it is busy. Default: from your use, or 25%."),
     "electricity": (str, "USD", "For a kWh. Default: 0.20."),
     "gpu_watts": (str, "W", "Of one busy card. Default: its rating."),
     "system_watts": (str, "W", "Of the rest, when busy. Default: 200."),

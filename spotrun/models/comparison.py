@@ -27,7 +27,7 @@ class Range:
 
 @dataclass(frozen=True, kw_only=True)
 class Way:
-    """One way to get the work done: on spot, on-demand or owned machines.
+    """One way to get the work done: on spot, on-demand, another provider's or owned machines.
 
     A month costs `fixed_usd_month + usd_per_gpu_hour * hours`.
 
@@ -70,6 +70,9 @@ class Comparison:
         energy_kwh, electricity_usd: The energy for this work, with its share of the idle time, and
             what that energy costs.
         spot, on_demand, owned: The cost and time of each way to do the work.
+        other_provider: The same at `rent_price`, if that was given.
+        monthly_use_is_measured: Whether `monthly_gpu_hours` comes from the sweeps of the last 30
+            days.
         assumptions, warnings, verdict: Sentences that explain the figures and conclude.
     """
 
@@ -89,6 +92,8 @@ class Comparison:
     spot: Way | None = None
     on_demand: Way | None = None
     owned: Way | None = None
+    other_provider: Way | None = None
+    monthly_use_is_measured: bool = False
     assumptions: list[str]
     warnings: list[str]
     verdict: str

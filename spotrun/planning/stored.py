@@ -20,6 +20,7 @@ from spotrun.ledger.s3 import AWS_ERRORS
 from spotrun.ledger.store import Store
 from spotrun.ledger.sweep import Ledger
 from spotrun.models.sweep import Sweep, Trial
+from spotrun.notify.sending import with_failed_posts
 from spotrun.report.summary import summarise
 from spotrun.report.wording import account_flags
 
@@ -77,7 +78,7 @@ def read_sweep(cloud: Cloud | None, ledger: Ledger) -> Sweep:
     now = ledger.store.now()
     if cloud:
         history.apply(later_prices(cloud, history.rentals(), now))
-    sweep = summarise(ledger, now)
+    sweep = with_failed_posts(summarise(ledger, now), ledger)
     removal = read_removal(ledger.store)
     return _after_removal(sweep, removal) if removal else sweep
 

@@ -12,14 +12,14 @@ from spotrun.report.wording import counted, gpus, money
 
 
 def comparison_view(found: Comparison) -> RenderableType:
-    parts: list[RenderableType] = [text(_title(found), "bold")]
+    parts: list[RenderableType] = [text(found.verdict, "bold"), "", text(_title(found), "bold")]
     if found.spot:
-        parts += ["", _ways_table(found)]
-    if found.assumptions:
-        parts += ["", text("Assumptions", "bold"), _bullets(found.assumptions)]
+        parts.append(_ways_table(found))
     if found.warnings:
         parts += ["", text("Warnings", "bold"), _bullets(found.warnings, "yellow")]
-    return Group(*parts, "", text(found.verdict, "bold"))
+    if found.assumptions:
+        parts += ["", text("Assumptions", "bold"), _bullets(found.assumptions)]
+    return Group(*parts)
 
 
 def _title(found: Comparison) -> str:
@@ -36,8 +36,9 @@ def _title(found: Comparison) -> str:
 
 
 def _ways_table(found: Comparison) -> Table:
-    named = {"spot": found.spot, "on-demand": found.on_demand, "owned": found.owned}
-    ways = {name: way for name, way in named.items() if way}
+    rented = {"spot": found.spot, "on-demand": found.on_demand, "other": found.other_provider}
+    ways = {name: way for name, way in (rented | {"owned": found.owned}).items() if way}
+    blank = [""] * (len(ways) - 1)
 
     def row(name: str, show: Callable[[float], str], field: str) -> list[str]:
         figures = [getattr(way, field) for way in ways.values()]
@@ -50,8 +51,8 @@ def _ways_table(found: Comparison) -> Table:
     ]
     if found.energy_kwh and found.electricity_usd:
         rows += [
-            ["energy, kWh", "", "", between(number, found.energy_kwh)],
-            ["electricity, included", "", "", between(dollars, found.electricity_usd)],
+            ["energy, kWh", *blank, between(number, found.energy_kwh)],
+            ["electricity, included", *blank, between(dollars, found.electricity_usd)],
             row("break-even, GPU-hours a month", number, "break_even_gpu_hours"),
             row("payback, months", number, "payback_months"),
         ]

@@ -47,7 +47,7 @@ def spending(since: str | datetime = "30d") -> Spending:
 
 
 def spending_since(cloud: Cloud | None, start: float) -> Spending:
-    buckets = stored_sweeps(cloud)
+    buckets, simulated = stored_sweeps(cloud), bool(cloud and cloud.simulated)
     # Threads help only while they wait for S3.
     with ThreadPoolExecutor(_PARALLEL_SWEEPS if cloud else 1) as pool:
         found = pool.map(partial(_tally, cloud), buckets.values(), buckets)
@@ -64,7 +64,7 @@ def spending_since(cloud: Cloud | None, start: float) -> Spending:
     stored_bytes = data_bytes + sum(tally.stored_bytes or 0 for tally in tallies.values())
     return Spending(
         since=datetime.fromtimestamp(start, timezone.utc),
-        simulated=bool(cloud and cloud.simulated),
+        simulated=simulated,
         local=not cloud,
         cost_usd=sum(costs, 0.0) if costs or not rows else None,
         cost_is_upper_bound=any(row.cost_is_upper_bound for row in rows),
