@@ -6,6 +6,7 @@ import io
 import json
 import re
 import sys
+from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
 from spotrun.errors import InputError
@@ -99,6 +100,14 @@ def warn(*warnings: str) -> None:
 
 def print_json(document: object) -> None:
     print(json.dumps(document, indent=2))
+
+
+def print_json_array(items: Iterable[object]) -> None:
+    """Print one item a line, as they come, so that they need not all be in memory."""
+    print("[", end="")
+    for number, item in enumerate(items):
+        sys.stdout.write(f"{',' if number else ''}\n{json.dumps(item)}")
+    print("\n]")
 
 
 def show_status(sweep: Sweep, as_json: bool) -> None:

@@ -1,5 +1,7 @@
 """The commands that show what came of a sweep."""
 
+import sys
+from itertools import chain
 from typing import Annotated, Any
 
 import typer
@@ -12,7 +14,13 @@ from spotrun.errors import InputError
 
 
 def results(
-    sweep: SweepName = None,
+    sweeps: Annotated[
+        list[str] | None,
+        typer.Argument(
+            metavar="[SWEEP]...",
+            help="An id, its start, or a name. Several share one table. Default: the latest.",
+        ),
+    ] = None,
     overrides: Annotated[
         list[str] | None,
         typer.Option(
@@ -24,12 +32,36 @@ def results(
     save: Annotated[
         bool, typer.Option("--save", help="Keep --set for later commands, and for the search.")
     ] = False,
+    history: Annotated[
+        bool, typer.Option("--history", help="Print every value, by trial and step.")
+    ] = False,
 ) -> None:
-    """Show the leaderboard."""
+    """Show the leaderboard of one sweep or several."""
+    refuse_both(as_csv, as_json)
+    names = sweeps or []
+    if len(names) > 1 and (history or save):
+        flag = "--history" if history else "--save"
+        raise InputError(f"{flag} takes one sweep. Run the command once for each.")
+    if history and (overrides or save):
+        raise InputError(
+            "--history ranks nothing, so it takes no --set or --save. To read another metric from "
+            "the log, first run `spotrun results --set metric.name=NAME --save`."
+        )
+    sweep = names[0] if names else None
+    if history:
+        _show_history(sweep, as_csv, as_json)
+    elif len(names) > 1:
+        _show_several(names, overrides or [], as_csv, as_json)
+    else:
+        _show_one(sweep, overrides or [], save, as_csv, as_json)
+
+
+def _show_one(
+    sweep: str | None, overrides: list[str], save: bool, as_csv: bool, as_json: bool
+) -> None:
     from spotrun.report import spreadsheet, tables
 
-    refuse_both(as_csv, as_json)
-    found = spotrun.results(sweep, overrides=overrides or (), save=save)
+    found = spotrun.results(sweep, overrides=overrides, save=save)
     if as_csv:
         output.warn(*found.warnings)
         print(spreadsheet.trials_csv(found, with_metrics=True), end="")
@@ -39,6 +71,40 @@ def results(
         output.show(tables.headline(found), tables.leaderboard(found), "", tables.bill_view(found))
         if save:
             output.say(f"Saved. Later commands rank {found.id} this way too.")
+
+
+def _show_several(sweeps: list[str], overrides: list[str], as_csv: bool, as_json: bool) -> None:
+    from spotrun.report import combined, spreadsheet
+    from spotrun.sweeps.leaderboard import read_board
+
+    board = read_board(sweeps, overrides)
+    if not as_csv and not as_json:
+        output.show(combined.board_view(board))
+        return
+    for note in combined.board_notes(board):
+        output.say(note, stderr=True)
+    output.warn(*combined.board_warnings(board))
+    headings, rows = combined.board_rows(board)
+    if as_csv:
+        spreadsheet.write_csv(sys.stdout, [headings, *rows])
+    else:
+        output.print_json([dict(zip(headings, row, strict=True)) for row in rows])
+
+
+def _show_history(sweep: str | None, as_csv: bool, as_json: bool) -> None:
+    from spotrun.report import spreadsheet, tables, wording
+    from spotrun.sweeps.history import open_history
+
+    is_table = not as_csv and not as_json
+    with open_history(sweep, output.warn, only_varying=is_table) as (headings, rows):
+        if as_csv:
+            spreadsheet.write_csv(sys.stdout, chain([headings], rows))
+        elif as_json:
+            output.print_json_array(dict(zip(headings, row, strict=True)) for row in rows)
+        else:
+            texts = (["-" if each is None else wording.param(each) for each in row] for row in rows)
+            lines = tables.streamed_table(chain([headings], texts))
+            sys.stdout.writelines(f"{line}\n" for line in lines)
 
 
 def list_sweeps(
@@ -59,9 +125,12 @@ def logs(
     sweep: SweepName = None,
     trial: TrialId = None,
     follow: Annotated[bool, typer.Option("--follow", "-f", help="Keep printing.")] = False,
+    tail: Annotated[
+        int | None, typer.Option(min=0, metavar="N", help="Only the last N lines of each log.")
+    ] = None,
 ) -> None:
     """Print what setup and the trials printed."""
-    for piece in spotrun.logs(sweep, trial=trial, follow=follow):
+    for piece in spotrun.logs(sweep, trial=trial, follow=follow, tail=tail):
         print(piece, end="", flush=True)
 
 

@@ -50,8 +50,26 @@ class LogReader:
         self._store = store
         self._log = log
         self._last_key = ""
+        self._unread = b""  # the end of the chunk at `_last_key`
+
+    def skip_to_last(self, lines: int) -> int:
+        """Passes over all but the last lines, and returns how many of them the log lacks."""
+        is_at_end = True
+        for entry in reversed(list(self._store.entries(self._log))):
+            chunk = (self._store.read(entry.key) or b"") if lines else b""
+            text = chunk.removesuffix(b"\n") if is_at_end else chunk
+            earlier, *last = text.rsplit(b"\n", lines)
+            if len(last) == lines:
+                self._last_key, self._unread = entry.key, chunk[len(earlier) + 1 :]
+                return 0
+            lines -= len(last)
+            is_at_end = is_at_end and not chunk
+        return lines if is_at_end else lines - 1  # No line feed comes before the first line.
 
     def read_new(self) -> Iterator[bytes]:
+        if unread := self._unread:
+            self._unread = b""
+            yield unread
         for entry in self._store.entries(self._log, after=self._last_key):
             yield self._store.read(entry.key) or b""
             self._last_key = entry.key

@@ -10,6 +10,7 @@ from spotrun.ledger.records import GOOD_ENDS
 from spotrun.ledger.replicates import combination_key, shared_params
 from spotrun.ledger.values import deviation, mean
 from spotrun.models.base import JsonMixin
+from spotrun.models.notebook import sweep_html, sweep_line
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -236,6 +237,7 @@ class Sweep:
         summary: Whether a trial is ranked by the `last` or the `best` value of the metric.
         local: Whether it ran with `--local`. Its `location` is then a folder, and it costs 0.
         code_versions: Every version of its code, oldest first.
+        removed: Whether `rm` has deleted its files, so that it cannot be resumed.
     """
 
     id: str
@@ -268,6 +270,7 @@ class Sweep:
     summary: str = "last"
     local: bool = False
     code_versions: list[CodeVersion] = field(default_factory=list)
+    removed: bool = False
 
     @property
     def succeeded(self) -> bool:
@@ -284,7 +287,7 @@ class Sweep:
         for trial in self.trials:
             groups[combination_key(trial.params, self.repeat)].append(trial)
         found = [_combination(self, trials) for trials in groups.values()]
-        return sorted(found, key=lambda each: _sort_key(self, each.mean, each.state))
+        return sorted(found, key=lambda each: sort_key(self, each.mean, each.state))
 
     @property
     def best(self) -> Trial | None:
@@ -298,6 +301,13 @@ class Sweep:
         """Return the fields and `combinations` as plain values, as `--json` prints them."""
         document: dict[str, Any] = _plain(vars(self) | {"combinations": self.combinations})
         return document
+
+    def _repr_html_(self) -> str:
+        return sweep_html(self, ranked(self))
+
+    def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
+        """IPython's text, which a notebook also stores. `repr` has every field of every trial."""
+        printer.text(f"<{sweep_line(self)}>")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -326,11 +336,11 @@ def ranked(sweep: Sweep) -> list[Trial]:
     """Return the trials, best first. With `repeat`, each combination's trials stay together."""
     ranks = {trial: n for n, each in enumerate(sweep.combinations) for trial in each.trials}
     return sorted(
-        sweep.trials, key=lambda t: (ranks.get(t.id, 0), _sort_key(sweep, t.score, t.state))
+        sweep.trials, key=lambda t: (ranks.get(t.id, 0), sort_key(sweep, t.score, t.state))
     )
 
 
-def _sort_key(sweep: Sweep, value: float | None, state: str) -> tuple[bool, bool, float]:
+def sort_key(sweep: Sweep, value: float | None, state: str) -> tuple[bool, bool, float]:
     """Sort succeeded results first, then unfinished ones, then those with no value."""
     sign = -1 if sweep.goal == "maximize" else 1
     return value is None, state != "succeeded", sign * (value or 0)

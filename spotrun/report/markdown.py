@@ -56,7 +56,7 @@ def _outcome(sweep: Sweep) -> list[str]:
         facts["Reason"] = _code(sweep.reason)
     if is_running:
         facts["To watch it"] = _code(f"spotrun status {sweep.id}{wording.account_flags(sweep)}")
-    elif not sweep.succeeded:
+    elif not sweep.succeeded and not sweep.removed:
         facts["To go on"] = _code(wording.how_to_resume(sweep))
     state = "still running" if is_running else wording.state(sweep)
     listed = "\n".join(f"- **{name}:** {value}" for name, value in facts.items())

@@ -8,10 +8,11 @@ from datetime import datetime, timezone
 from importlib.resources import files
 from typing import Any
 
+from spotrun.models.columns import varying_params
 from spotrun.models.comparison import Comparison, Way
 from spotrun.models.sweep import Sweep, Trial
 from spotrun.report import costs, wording
-from spotrun.report.leaderboard import standings, varying_params
+from spotrun.report.leaderboard import standings
 from spotrun.report.timeline import elapsed_s, timeline
 from spotrun.report.wording import counted, duration, money, printable
 from spotrun.resources import template
@@ -22,13 +23,16 @@ _METRICS_SHOWN = 4
 _LONGEST_LABEL = 80
 
 
-def page(sweep: Sweep, curves: list[tuple[Trial, Curve]], comparison: Comparison) -> str:
+def page(
+    sweep: Sweep, curves: list[tuple[Trial, Curve]], comparison: Comparison, removal: str = ""
+) -> str:
     """Return the HTML of a report that needs no other file.
 
     Args:
         sweep: The sweep to show.
         curves: The best trials, each with its metric's values over time.
         comparison: The sweep's cost compared with owning a machine.
+        removal: The sentence that says what `rm` has deleted, and so which curves are missing.
     """
     now, names = datetime.now(timezone.utc), varying_params(sweep.trials)
     data = {
@@ -38,7 +42,7 @@ def page(sweep: Sweep, curves: list[tuple[Trial, Curve]], comparison: Comparison
         "tiles": _tiles(sweep, names, now),
         "leaderboard": _leaderboard(sweep),
         "results": _results(sweep, names),
-        "curves": _curves(sweep, curves, names),
+        "curves": _curves(sweep, curves, names, removal),
         "timeline": timeline(sweep, now),
         "cost": None if sweep.local else _cost(sweep),
         "owning": _owning(comparison),
@@ -132,7 +136,9 @@ def _results(sweep: Sweep, names: list[str]) -> dict[str, Any]:
     return {"points": points, "axis": axis, "note": note if points else _why_no_values(sweep)}
 
 
-def _curves(sweep: Sweep, curves: list[tuple[Trial, Curve]], names: list[str]) -> dict[str, Any]:
+def _curves(
+    sweep: Sweep, curves: list[tuple[Trial, Curve]], names: list[str], removal: str
+) -> dict[str, Any]:
     lines = [
         {
             "trial": trial.id,
@@ -143,6 +149,8 @@ def _curves(sweep: Sweep, curves: list[tuple[Trial, Curve]], names: list[str]) -
         for trial, curve in curves
         if curve
     ]
+    if removal:
+        return {"lines": lines, "note": f"{removal} A curve is drawn from those files."}
     note = f"The best {counted(len(lines), 'trial')}, with the leaders in colour."
     return {"lines": lines, "note": note if lines else _why_no_values(sweep)}
 

@@ -3,12 +3,18 @@
 import csv
 import io
 import re
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Iterable, Sequence
+from typing import Any, TextIO
 
+from spotrun.models.columns import (
+    lineage,
+    lineage_names,
+    metric_names,
+    param_names,
+    unique_headings,
+)
 from spotrun.models.sweep import Sweep
 from spotrun.report.costs import AMOUNTS, PURPOSES
-from spotrun.report.leaderboard import metric_names, param_names
 from spotrun.report.wording import printable
 
 _STARTS_A_FORMULA = ("=", "+", "-", "@", "\t", "\r")
@@ -25,16 +31,11 @@ def trials_csv(sweep: Sweep, *, with_metrics: bool) -> str:
     spread = ["mean", "deviation", "count"] if with_metrics and sweep.repeat else []
     own += [f"combination_{name}" for name in spread]
     scores = ["score"] if with_metrics and sweep.summary == "best" else []
-    own += scores
+    origins = lineage_names(sweep) if with_metrics else []
+    own += scores + origins
     combinations = {trial: each for each in sweep.combinations for trial in each.trials}
-    taken = {"trial", *own}
     rows: list[Sequence[object]] = [
-        [
-            "trial",
-            *(f"params.{name}" if name in taken else name for name in params),
-            *(f"metrics.{name}" if name in taken or name in params else name for name in metrics),
-            *own,
-        ]
+        ["trial", *unique_headings(["trial", *own], params, metrics), *own]
     ]
     rows += [
         [
@@ -47,6 +48,7 @@ def trials_csv(sweep: Sweep, *, with_metrics: bool) -> str:
             *(getattr(trial, name) for name in amounts),
             *(getattr(combinations[trial.id], name) for name in spread),
             *(trial.score for _ in scores),
+            *(lineage([trial], name) for name in origins),
         ]
         for trial in sweep.trials
     ]
@@ -68,8 +70,12 @@ def _sheet(sweep: Sweep, rows: list[Sequence[object]]) -> str:
         }
         rows.append(["unattributed", *map(totals.get, rows[0][1:])])
     sheet = io.StringIO()
-    csv.writer(sheet, lineterminator="\n").writerows(map(_escape_cell, row) for row in rows)
+    write_csv(sheet, rows)
     return sheet.getvalue()
+
+
+def write_csv(stream: TextIO, rows: Iterable[Iterable[object]]) -> None:
+    csv.writer(stream, lineterminator="\n").writerows(map(_escape_cell, row) for row in rows)
 
 
 def _escape_cell(cell: object) -> object:

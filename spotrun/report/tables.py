@@ -1,7 +1,8 @@
 """Plans and sweeps as terminal text and tables."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain, islice
 
 from rich.console import Group, RenderableType
 from rich.table import Column, Table
@@ -18,6 +19,7 @@ from spotrun.report.wording import counted, duration, money, printable
 _POOLS_SHOWN = 5
 _METRICS_SHOWN = 3
 _ERRORS_SHOWN = 5
+_ROWS_MEASURED = 1000
 _STATUS_STYLES = {"ok": "green", "warning": "yellow", "failed": "bold red"}
 
 
@@ -227,7 +229,7 @@ def checks_view(checks: list[Check]) -> RenderableType:
 
 
 def _resume_facts(sweep: Sweep) -> dict[str, str]:
-    if sweep.state in ("running", "finished"):
+    if sweep.state in ("running", "finished") or sweep.removed:
         return {}
     facts = {}
     if sweep.estimated_remaining_usd is not None:
@@ -245,7 +247,7 @@ def sweeps_table(sweeps: list[Sweep]) -> RenderableType:
         state = f"{wording.state(sweep)}, with warnings" if sweep.warnings else wording.state(sweep)
         done = f"{sum(trial.state == 'succeeded' for trial in sweep.trials)}/{len(sweep.trials)}"
         best = wording.best(sweep)
-        value = best.value if best else "-"
+        value = f"{sweep.metric}={best.value}" if best else "-"
         rows.append([sweep.id, submitted, state, done, value, money(sweep.cost_usd)])
     cost = ">simulated cost" if any(sweep.simulated for sweep in sweeps) else ">cost"
     return table(["sweep", "submitted", "state", ">succeeded", ">best", cost], rows)
@@ -256,6 +258,15 @@ def _fact_list(facts: dict[str, str]) -> Table:
     for name, value in facts.items():
         grid.add_row(text(name, "dim"), text(value))
     return grid
+
+
+def streamed_table(rows: Iterator[list[str]]) -> Iterator[str]:
+    """Yield the lines of a table of any length. Its first rows set the columns' widths."""
+    shown = ([each if each.isprintable() else repr(each)[1:-1] for each in row] for row in rows)
+    first = list(islice(shown, _ROWS_MEASURED))
+    widths = [max(map(len, column)) for column in zip(*first, strict=True)]
+    for row in chain(first, shown):
+        yield "  ".join(map(str.rjust, row, widths)).rstrip()
 
 
 def table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> Table:

@@ -10,6 +10,7 @@ from typing import Unpack
 from spotrun.aws.cloud import chosen_cloud
 from spotrun.aws.errors import as_cloud_errors
 from spotrun.errors import InputError
+from spotrun.ledger.removal import read_removal
 from spotrun.ledger.sweep import Ledger
 from spotrun.models.sweep import Trial, ranked
 from spotrun.planning.stored import open_ledger, read_sweep
@@ -54,12 +55,15 @@ def write_report(
     ledger = open_ledger(cloud, sweep)
     found = read_sweep(cloud, ledger)
     comparison = compare_sweep(found, ledger.settings.spec, gpu_hours=gpu_hours, **machine)
-    leaders = [t for t in ranked(found) if found.metric in t.metrics][:_MAX_CURVES]
+    removal = read_removal(ledger.store)
+    stored = [t for t in ranked(found) if not removal or t.id in removal.kept]
+    leaders = [t for t in stored if found.metric in t.metrics][:_MAX_CURVES]
     with ThreadPoolExecutor(_PARALLEL_READS) as pool:
         curves = list(zip(leaders, pool.map(partial(_curve, ledger), leaders), strict=True))
+    text = page(found, curves, comparison, removal.describe(found.id) if removal else "")
     try:
         file.parent.mkdir(parents=True, exist_ok=True)
-        file.write_text(page(found, curves, comparison), encoding="utf-8")
+        file.write_text(text, encoding="utf-8")
     except (PermissionError, NotADirectoryError, FileExistsError) as error:
         raise InputError(f"Cannot write {file}: {error.strerror}. Choose another --to.") from error
     return file

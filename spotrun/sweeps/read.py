@@ -1,5 +1,6 @@
 """The commands `status` and `list`. Nothing here writes."""
 
+import sys
 from collections.abc import Callable
 
 from spotrun.aws.cloud import chosen_cloud
@@ -8,6 +9,12 @@ from spotrun.errors import CloudError, InputError
 from spotrun.ledger.sweep import Ledger
 from spotrun.models.sweep import Sweep
 from spotrun.planning.stored import open_ledger, read_sweep, stored_sweeps
+from spotrun.report.wording import printable
+
+
+def print_warning(warning: str) -> None:
+    """For the functions whose plain rows have no place for a warning."""
+    print(f"Warning: {printable(warning)}", file=sys.stderr)
 
 
 @as_cloud_errors()

@@ -13,6 +13,7 @@ from spotrun.aws.errors import as_cloud_errors
 from spotrun.errors import InputError
 from spotrun.ledger import keys
 from spotrun.ledger.records import Control, Correction, Job, Reread, Rung, Stop, dump
+from spotrun.ledger.removal import Removal, read_removal
 from spotrun.ledger.sweep import Ledger
 from spotrun.metrics.readings import Readings
 from spotrun.metrics.sources import allowed_sources
@@ -46,6 +47,7 @@ def results(
     Raises:
         InputError: There is no such sweep, an override is invalid or is not of `metric`, or
             `save` is set while the sweep runs, with no override, or for a metric that no trial has.
+            Or the values would have to be read from files that `rm` has deleted.
         CloudError: The sweep cannot be read from AWS.
     """
     changes = assignments(overrides)
@@ -67,8 +69,15 @@ def results(
     return replace(found, trials=ranked(found))
 
 
+def rescored(ledger: Ledger, overrides: list[str]) -> Sweep:
+    """Return a sweep that has been read, with the scores that a changed `metric` gives it."""
+    ledger.history.correct(_correction(ledger, overrides))
+    return _summary(ledger)
+
+
 def _summary(ledger: Ledger) -> Sweep:
-    return summarise(ledger, ledger.store.now())
+    sweep = summarise(ledger, ledger.store.now())
+    return replace(sweep, removed=bool(read_removal(ledger.store)))
 
 
 def _correction(ledger: Ledger, overrides: list[str]) -> Correction:
@@ -76,13 +85,20 @@ def _correction(ledger: Ledger, overrides: list[str]) -> Correction:
     written, metric = _overridden_metric(ledger.settings.spec.get("metric") or {}, overrides)
     job = with_metric(old, metric)
     trials = history.attempted_trials()
+    removal = read_removal(ledger.store)
+    read: dict[str, tuple[Reread, dict[int, float | None]]] = {}
+    for trial in trials:
+        if removal and trial not in removal.kept:
+            read[trial] = _without_files(ledger, job, trial, removal), {}
+    stored = [trial for trial in trials if trial not in read]
     with ThreadPoolExecutor(_PARALLEL_READS) as pool:
-        read = dict(zip(trials, pool.map(partial(_reread, ledger, job), trials), strict=True))
+        read.update(zip(stored, pool.map(partial(_reread, ledger, job), stored), strict=True))
+    stored_trials = set(stored)
     rungs = [
         Rung(trial, bracket, read[trial][1].get(bracket))
         for bracket, values in history.rungs.items()
         for trial in values
-        if trial in read
+        if trial in stored_trials
     ]
     rereads = {
         trial: replace(each, is_resumable=any(map(history.last_save_of, history.attempts(trial))))
@@ -132,6 +148,31 @@ def _reread(ledger: Ledger, job: Job, trial: str) -> tuple[Reread, dict[int, flo
     is_not_a_number = isinstance(known.get(name), str | bool) and stored.values[-1] is None
     last = known if is_not_a_number else readings.latest
     return Reread(attempt, last, readings.summary(stored.source)), readings.rungs
+
+
+def _without_files(ledger: Ledger, job: Job, trial: str, removal: Removal) -> Reread:
+    """Return what a trial's records alone say, or raise InputError if that could rank it wrongly.
+
+    They have the last value of each metric, and the lowest and highest of the sweep's own.
+    """
+    history, old, name = ledger.history, ledger.settings.job, job.metric_name or ""
+    attempt = history.attempts(trial)[-1].attempt
+    latest, summary = history.reported(trial)
+    known = {name: latest[name]} if name in latest else {}
+    is_last = job.metric_summary == "last"
+    if name == old.metric_name:
+        is_read_alike = allowed_sources(job) == allowed_sources(old)
+        is_read_alike &= job.metric_pattern == old.metric_pattern
+        if is_read_alike and (is_last or summary or not known):
+            return Reread(attempt, known, summary)
+    elif is_last and known and job.metric_source == "auto" and not job.metric_pattern:
+        return Reread(attempt, known, None)
+    if not latest and history.state(trial) != "succeeded":
+        return Reread(attempt, {}, None)
+    raise InputError(
+        f"{removal.describe(ledger.manifest.id)} So `{name}` cannot be read again this way. Rank "
+        f"by the last value of a metric in `spotrun results {ledger.manifest.id} --csv`."
+    )
 
 
 def _save(ledger: Ledger, correction: Correction, was_blind: bool) -> Sweep:

@@ -34,14 +34,14 @@ def stored_values(ledger: Ledger, trial: str, job: Job) -> StoredValues:
     """
     found = StoredValues("")
     for source in allowed_sources(job):
-        found = _from_source(ledger, trial, job, source, found.doubt)
+        found = from_source(ledger, trial, job, source, found.doubt)
         if found.values:
             break
     return found
 
 
-def _from_source(
-    ledger: Ledger, trial: str, job: Job, source: str, doubt: str | None
+def from_source(
+    ledger: Ledger, trial: str, job: Job, source: str, doubt: str | None = None
 ) -> StoredValues:
     found = StoredValues(source, doubt=doubt)
     name = job.metric_name or ""
