@@ -1,10 +1,11 @@
-"""Every key in the bucket. All but the first three are relative to a sweep's prefix."""
+"""Every key in the bucket. All but the first four are relative to a sweep's prefix."""
 
 import re
 
 INDEX = "index/"
 REGIONS = "regions/"
 DATA = "sweeps/_data/"  # instances may read under sweeps/, and no sweep has this id
+DATA_LOCK = "sweeps/_data.json"
 
 MANIFEST = "sweep.json"
 CODE = "code.tar.gz"
@@ -13,6 +14,9 @@ RESULTS = "results.json"
 PIECES = "data.json"
 LEARNED = "learned.json"
 REMOVAL = "removed.json"
+TALLY = "spent.json"
+TRIALS = "trials/"
+INSTANCES = "instances/"
 NOTIFIED = "notified/"
 PARENTS = "parents/"
 LATER_CODE = "code/"

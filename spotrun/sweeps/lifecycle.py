@@ -47,6 +47,7 @@ from spotrun.sweeps.remote import RemoteLauncher, closing_ssh_access, end_schedu
 from spotrun.sweeps.remote_watch import watch
 from spotrun.sweeps.revision import revise, stored_source
 from spotrun.sweeps.scheduling import end_instances, schedule, write_results
+from spotrun.sweeps.tally import drop_tally
 
 _NOT_RESUMABLE = "So it cannot be resumed. Submit a new sweep."
 
@@ -233,6 +234,7 @@ def resume(
                 if revision.code:
                     ledger.store.upload(revision.code.key, bundle.code)
                 lease.revise(revision)
+                drop_tally(ledger)
                 run = approved.run_context(ledger, lease, prepared, bundle)
                 remote_launcher = _start(run, approved, callbacks, detach)
             else:
@@ -344,6 +346,7 @@ def _end_with_no_trials(
         callbacks.say("`spotrun resume --update-code` runs the failed trials with your changes.")
     if ledger.history.may_grow and not revision.code:  # A lower `run_cap` may have ended it.
         lease.revise(revision)
+        drop_tally(ledger)
         lease.change(lambda old: replace(old, search_is_over=True))
     if any(each.phase == "kept" and not each.ended for each in prepared.rentals):
         callbacks.say("An instance is kept after a failure. `spotrun cancel` ends it.")

@@ -22,6 +22,8 @@ def test_links_resolve_and_example_specs_plan(page, tmp_path):
             headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
             assert anchor in [each.lower().replace(" ", "-") for each in headings]
     for example in re.findall(r"```yaml\n(.*?)```", text, re.DOTALL):
+        if re.search(r"^(learn_)?from:", example, re.MULTILINE):
+            continue  # test_walk_through.py runs these, after the sweeps that they name.
         assert spotrun.plan(project(tmp_path, example)).trial_count > 1
 
 
@@ -30,7 +32,7 @@ def test_the_documented_keys_match_the_spec_model():
     keys = {f"{name}.{key}" for name, model in sections.items() for key in model.model_fields}
     table = (ROOT / "docs/spec.md").read_text().partition("## Parameters")[0]
     listed = set(re.findall(r"^\| `([\w.]+)`", table, re.MULTILINE))
-    assert listed == keys | (Spec.model_fields.keys() - sections.keys())
+    assert listed == keys | (set(Spec.written_keys()) - sections.keys())
 
 
 def test_every_command_and_public_name_is_documented():

@@ -22,6 +22,8 @@ def sweep_of(*events, now=99_999, job=JOB, is_local=False, **history):
     ledger = SimpleNamespace(
         manifest=manifest,
         settings=manifest,
+        code_versions=[manifest.code],
+        shipped_bytes=0,
         history=history_of(*events, **history),
         store=SimpleNamespace(url=lambda key="": f"s3://b/{key}"),
     )
