@@ -1,5 +1,6 @@
 """The leaderboard of several sweeps, as a table and as rows."""
 
+from collections import Counter
 from typing import Any, NamedTuple
 
 from rich.console import Group, RenderableType
@@ -82,12 +83,16 @@ def board_view(board: Board) -> RenderableType:
     ranking, lineage = ranking if lead.metric else [], columns.lineage_names(*sweeps)
     figures = [f">{name}" for name in (*ranking, *others)]
     headings = ["sweep", "trial", *params, *figures, *lineage, "state", ">time", ">cost"]
-    rows = []
+    rows, labels = [], _labels(sweeps)
     for place in places:
         cells = [*_ranking_cells(place)[: len(ranking)], *(_own_cell(place, n) for n in others)]
         texts = [cell.text for cell in row(place.own, place.trials, params, cells, lineage)]
-        rows.append([place.sweep.id, *texts])
-    width = len(headings) - lead.local  # Nothing is billed.
+        if "parent" in lineage:
+            parent, slash, ids = texts[-4].partition("/")
+            texts[-4] = labels.get(parent, parent) + slash + ids
+        rows.append([labels[place.sweep.id], *texts])
+    for each in (headings, *rows):  # The table is wide, so it has the cost or else the time.
+        del each[-1 if lead.local else -2]
     notes = board_notes(board)
     if not lead.local:
         usd = wording.money(sum(sweep.cost_usd for sweep in sweeps))
@@ -95,7 +100,7 @@ def board_view(board: Board) -> RenderableType:
     return Group(
         *(tables.headline(sweep, with_warnings=False) for sweep in sweeps),
         "",
-        tables.table(headings[:width], (each[:width] for each in rows)),
+        tables.table(headings, rows),
         *(tables.text(each, "dim") for each in notes),
         *(tables.text(f"Warning: {each}", "yellow") for each in board_warnings(board)),
     )
@@ -154,6 +159,13 @@ def _unlike_values(sweeps: list[Sweep]) -> list[str]:
     return found
 
 
+def _labels(sweeps: list[Sweep]) -> dict[str, str]:
+    """Map each sweep's id to its name, or to itself if another sweep has that name."""
+    names = {sweep.id: sweep.id.rpartition("-")[0] for sweep in sweeps}
+    counts = Counter(names.values())
+    return {id_: name if counts[name] == 1 else id_ for id_, name in names.items()}
+
+
 def _places(board: Board) -> list[_Place]:
     """Return the places, best first. Those with no value keep their own sweep's order."""
     places = []
@@ -162,10 +174,10 @@ def _places(board: Board) -> list[_Place]:
         trials = {trial.id: trial for trial in ranked(scored or own)}
         if own.repeat and (own.metric or scored):
             means = {each.trials[0]: each for each in (scored.combinations if scored else [])}
-            places += [
-                _Place(own, each, means.get(each.trials[0]), [trials[id_] for id_ in each.trials])
-                for each in own.combinations
-            ]
+            order = {id_: number for number, id_ in enumerate(trials)}
+            for each in own.combinations:
+                members = [trials[id_] for id_ in sorted(each.trials, key=order.__getitem__)]
+                places.append(_Place(own, each, means.get(each.trials[0]), members))
         else:
             places += [
                 _Place(own, each, trials[each.id] if scored else None, [trials[each.id]])

@@ -16,7 +16,7 @@ from spotrun.models.sweep import Trial, ranked
 from spotrun.planning.stored import open_ledger, read_sweep
 from spotrun.report.page import Curve, page
 from spotrun.spec.machine import MachineOptions
-from spotrun.sweeps.compare import compare_sweep
+from spotrun.sweeps.compare import compare_sweep, last_month
 from spotrun.sweeps.stored_metrics import stored_values
 
 _MAX_CURVES = 100
@@ -54,7 +54,8 @@ def write_report(
     cloud = chosen_cloud()
     ledger = open_ledger(cloud, sweep)
     found = read_sweep(cloud, ledger)
-    comparison = compare_sweep(found, ledger.settings.spec, gpu_hours=gpu_hours, **machine)
+    spec, measure = ledger.settings.spec, partial(last_month, cloud)
+    comparison = compare_sweep(found, spec, gpu_hours=gpu_hours, measure=measure, **machine)
     removal = read_removal(ledger.store)
     stored = [t for t in ranked(found) if not removal or t.id in removal.kept]
     leaders = [t for t in stored if found.metric in t.metrics][:_MAX_CURVES]
