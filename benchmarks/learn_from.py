@@ -29,7 +29,7 @@ class Task:
     def __init__(self, file: Path) -> None:
         table = np.load(file)
         low, high, configs = (
-            np.where(table["log"], np.log(np.maximum(table[key], 1e-300)), table[key])
+            np.where(table["log"], np.log(np.maximum(table[key], 1e-30)), table[key])
             for key in ("low", "high", "configs")
         )
         self.points = (configs - low) / (high - low)

@@ -48,6 +48,7 @@ class UserProcess:
         token = secrets.token_hex(8)
         self._marker = f"SPOTRUN_PROCESS={token}"
         self._subreaper = subreaper
+        self._older = procfs.listing()  # None of these can be its own.
         self.exited = threading.Event()
         self.exited_at = 0.0
         # A pipe and not a file, which `echo > /dev/stderr` would truncate.
@@ -112,11 +113,11 @@ class UserProcess:
 
     def kill(self) -> None:
         self._signal_group(signal.SIGKILL)
-        procfs.kill_family(self._belongs)
+        procfs.kill_family(self._belongs, self._older)
         if not self.exited.wait(_DYING_S):
             raise Broken("a trial's process cannot be killed")
         if self._subreaper:
-            self._subreaper.kill_strays()
+            self._subreaper.kill_strays(self._older)
         self._reader.join(self.DRAIN_S)
 
     def _hold_wrappers(self) -> tuple[list[procfs.Process], list[procfs.Process]]:
@@ -136,7 +137,7 @@ class UserProcess:
         return self._process.pid
 
     def _family(self) -> list[procfs.Process]:
-        return procfs.family(self._belongs)
+        return procfs.family(self._belongs, self._older)
 
     def _signal_group(self, number: signal.Signals) -> None:
         with suppress(ProcessLookupError, PermissionError):

@@ -8,6 +8,8 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+Listing = frozenset[tuple[int, int]]  # Pids, with inodes that tell when a pid is used again.
+
 _PROC = Path("/proc")
 _KILL_ROUNDS = 20
 _SIGTERM_BIT = 1 << (signal.SIGTERM - 1)
@@ -70,14 +72,21 @@ def find(pid: int) -> Process | None:
         return None
 
 
-def everyone() -> list[Process]:
-    names = os.listdir(_PROC) if _PROC.is_dir() else []
-    return [process for name in names if name.isdigit() and (process := find(int(name)))]
+def listing() -> Listing:
+    """Names the processes without reading about each one, which is slow on a busy machine."""
+    if not _PROC.is_dir():
+        return frozenset()
+    with os.scandir(_PROC) as entries:
+        return frozenset((int(each.name), each.inode()) for each in entries if each.name.isdigit())
 
 
-def family(belongs: Callable[[Process], bool]) -> list[Process]:
+def everyone(ignored: Listing = frozenset()) -> list[Process]:
+    return [process for pid, _ in sorted(listing() - ignored) if (process := find(pid))]
+
+
+def family(belongs: Callable[[Process], bool], ignored: Listing = frozenset()) -> list[Process]:
     """The live processes that belong, and their descendants."""
-    alive = {each.pid: each for each in everyone() if each.wait_status is None}
+    alive = {each.pid: each for each in everyone(ignored) if each.wait_status is None}
     members = {pid for pid, process in alive.items() if belongs(process)}
     while children := {pid for pid in alive.keys() - members if alive[pid].parent in members}:
         members |= children
@@ -90,10 +99,10 @@ def send(processes: Iterable[Process], number: signal.Signals) -> None:
             os.kill(process.pid, number)
 
 
-def kill_family(belongs: Callable[[Process], bool]) -> None:
+def kill_family(belongs: Callable[[Process], bool], ignored: Listing = frozenset()) -> None:
     # In rounds, because a process can fork between the look and the kill.
     for _ in range(_KILL_ROUNDS):
-        if not (processes := family(belongs)):
+        if not (processes := family(belongs, ignored)):
             return
         send(processes, signal.SIGKILL)
 

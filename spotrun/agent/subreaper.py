@@ -43,7 +43,8 @@ class Subreaper:
             self._started.append(subprocess.Popen(argv, preexec_fn=_prepare_trial, **options))
             return self._started[-1]
 
-    def kill_strays(self) -> None:
+    def kill_strays(self, older: procfs.Listing) -> None:
+        """`older` were there before the trial that has just ended."""
         with self._lock:
             agent, own_session = os.getpid(), os.getsid(0)
             expected = {each.pid for each in self._started if each.returncode is None}
@@ -55,7 +56,7 @@ class Subreaper:
                     and each.pid not in expected
                 )
 
-            if any(map(is_stray, procfs.everyone())):
+            if any(map(is_stray, procfs.everyone(older))):
                 procfs.kill_family(is_stray)
                 for each in filter(is_stray, procfs.everyone()):
                     with suppress(ChildProcessError):

@@ -2,7 +2,7 @@
 
 import re
 import secrets
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -19,6 +19,7 @@ def create_sweep(
     trials: list[TrialDefinition],
     code: Path,
     pieces: Sequence[Piece] = (),
+    store_more: Callable[[Store], None] = lambda _: None,
 ) -> Ledger:
     """Stores a sweep under a new id. It is indexed last, so a listed sweep is whole."""
     manifest = replace(
@@ -29,6 +30,7 @@ def create_sweep(
         store = bucket.under(keys.sweep_prefix(manifest.id))
         if store.create(keys.MANIFEST, manifest) == dump(manifest):
             break
+    store_more(store)
     store.write(keys.batch(1), dump(trials))
     if pieces:
         store.write(keys.PIECES, dump(pieces))

@@ -14,7 +14,7 @@ def test_no_payback_is_shown_as_never_and_is_null_in_json():
     options = ["compare", "--gpu-hours", 100, "--rent", "t4", "--electricity", 3]
     shown = cli(*options).stdout
     assert re.search(r"payback, months +never +never", shown)
-    assert shown.splitlines()[-1].endswith("never beats spot, even if it is busy all the time.")
+    assert shown.startswith("Rent: the $2,599 machine never beats the T4 on spot, even if it is")
     found = spotrun.compare(gpu_hours=100, rent="t4", electricity=3).to_json()
     assert json.loads(json.dumps(found, allow_nan=False))["spot"]["payback_months"]["low"] is None
 

@@ -89,6 +89,7 @@ def test_a_new_account_runs_a_sweep_on_the_shipped_policies(tmp_path, own_sandbo
     opened = list(groups.search("SecurityGroups[].IpPermissions[].IpRanges[].CidrIp"))
     assert opened == ["192.0.2.7/32"]
     assert [each.kind for each in spotrun.gc() if each.removed] == ["volume", "security group"]
+    assert spotrun.rm(sweep.id).removed
 
     seen.update(control.authorisations())
     assert [each for each in seen if not each[2]] == []

@@ -191,7 +191,7 @@ def test_sweeps_of_the_released_formats_can_be_built_on_updated_and_removed(
     sandbox, tmp_path, monkeypatch
 ):
     monkeypatch.setenv("SPOTRUN_BUCKET", "released-formats")
-    bucket = ensure_bucket(Cloud(), "us-east-1")
+    bucket = ensure_bucket(Cloud(), "us-east-1", "released-formats")
     pack_code(select_files(write(tmp_path / "old", {"a": ""})), tmp_path / "code.tar.gz")
     one, two, three = (restore(each, bucket, tmp_path / "code.tar.gz") for each in (1, 2, 3))
 

@@ -152,6 +152,30 @@ def test_speed_is_a_range_unless_it_is_measured():
     assert (measured.low, measured.high) == (2.5, 2.5)
 
 
+def test_the_verdict_names_the_rented_gpu_on_which_it_depends():
+    on_t4, on_l40s = (spotrun.compare(gpu_hours=200, rent=gpu).verdict for gpu in ("T4", "L40S"))
+    assert on_t4.startswith("Rent") and "the T4 on spot" in on_t4
+    assert on_l40s.startswith("Buy") and "the L40S on spot" in on_l40s
+
+
+def test_the_verdict_goes_by_the_cheaper_provider():
+    options = PLAIN | {"gpu_hours": 200, "rent": "L40S"}
+    cheap = spotrun.compare(rent_price="$0.35", **options)
+    assert cheap.other_provider.cost_usd.likely == approx(70)
+    assert cheap.other_provider.break_even_gpu_hours.likely == approx(100 / (0.35 - 0.10))
+    assert re.match(r"Rent: .* the other provider's L40S at \$0.35", cheap.verdict)
+    dear = spotrun.compare(rent_price=9, **options)
+    assert re.match("Buy.* the L40S on spot", dear.verdict)
+    assert dear.spot == spotrun.compare(**options).spot
+
+
+def test_the_other_provider_pays_for_a_sweep_s_idle_time_too():
+    half_idle = sweep_of([("g4dn.xlarge", 1, 2)])
+    assert compare_sweep(half_idle, {}, rent_price=1).other_provider.cost_usd.likely == approx(2)
+    on_cpus = compare_sweep(sweep_of([("c6i.large", 0, 1)]), {}, rent_price=1)
+    assert on_cpus.other_provider is None and "--rent-price is not used" in on_cpus.warnings[-1]
+
+
 def test_hours_beyond_the_machine_are_rented():
     found = spotrun.compare(gpu_hours=1000, **PLAIN)
     assert found.owned.cost_usd.likely == approx(173 + 270 * found.spot.usd_per_gpu_hour.likely)
@@ -243,6 +267,7 @@ def test_impossible_numbers_name_their_option(option):
         ({"machine": "digits-devbox", "count": 2}, "yaml:5: price: .* Give --price too"),
         ({"rent": "g4dn.xlarg"}, "Did you mean `g4dn.xlarge`"),
         ({"rent": "T4", "memory": "20GB"}, "less than --memory"),
+        ({"rent_price": 0}, "--rent-price: must be"),
         ({"duration": "0s"}, "--duration: must be"),
         ({"sweep": "a", "rent": "T4"}, "with no sweep"),
     ],
