@@ -1,6 +1,5 @@
 """Proposals from Optuna's TPE sampler, whose study is built anew from the outcomes."""
 
-import os
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -101,13 +100,6 @@ class Proposer:
             value = value_at(combination, path) if has_value(combination, path) else _MISSING
             if (position := scale.nearest(value)) is not None:
                 positions[name], distributions[name] = position, scale.distribution
-            if (
-                os.environ.get("DROP")
-                and value is not _MISSING
-                and isinstance(scale._axis, Range)
-                and not scale._axis.holds(value)
-            ):
-                return
         used = {name: distributions[name] for name in positions}
         self._study.add_trial(
             optuna.trial.create_trial(value=result, params=positions, distributions=used)

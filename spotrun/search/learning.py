@@ -2,7 +2,6 @@
 
 import bisect
 import math
-import os
 from collections import defaultdict
 from collections.abc import Sequence
 
@@ -24,8 +23,6 @@ def on_one_scale(spec: Spec, own: Results, learned: Sequence[Learned]) -> tuple[
     by_sweep: defaultdict[str, Results] = defaultdict(list)
     for each in learned:
         by_sweep[each.sweep].append((each.params, badness(each.value, spec.metric.goal)))
-    if os.environ.get("RAW"):
-        return own, [each for results in by_sweep.values() for each in results]
     return _ranks(own), [each for results in by_sweep.values() for each in _ranks(results)]
 
 
