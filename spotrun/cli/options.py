@@ -137,5 +137,3 @@ def with_keep_failed(overrides: list[str] | None, keep_failed: str | None) -> li
 def refuse_both(as_csv: bool, as_json: bool) -> None:
     if as_csv and as_json:
         raise InputError("Give --csv or --json, not both.")
-
-
