@@ -13,7 +13,6 @@ import spotrun
 from spotrun.aws.cloud import chosen_cloud
 from spotrun.ledger import keys
 from spotrun.planning.stored import open_ledger
-from spotrun.sweeps.tally import TALLY
 
 SWEEPS, RUNS = 500, 5
 SPEC = f"""
@@ -24,7 +23,7 @@ metric: {{name: loss}}
 trial: {{gpus: 0.25}}
 fleet: {{max_instances: 2}}
 """
-RECORDS = (keys.MANIFEST, keys.CONTROL, keys.QUEUE, keys.JOURNALS, TALLY)
+RECORDS = (keys.MANIFEST, keys.CONTROL, keys.QUEUE, keys.JOURNALS, keys.TALLY)
 
 
 def seconds() -> float:
@@ -49,8 +48,8 @@ def measure(place: str, spec: Path) -> None:
         bucket.write(keys.index_entry(sweep, time.time()), b"")
     times = [seconds() for _ in range(RUNS)]
     print(f"{place}: median {statistics.median(times):.1f} s, slowest {max(times):.1f} s")
-    bucket.delete([keys.sweep_prefix(sweep) + TALLY for sweep in [real, *copies]])
-    print(f"{place}, with no sweep's {TALLY}: {seconds():.1f} s, and then {seconds():.1f} s")
+    bucket.delete([keys.sweep_prefix(sweep) + keys.TALLY for sweep in [real, *copies]])
+    print(f"{place}, with no sweep's {keys.TALLY}: {seconds():.1f} s, and then {seconds():.1f} s")
 
 
 def main() -> None:

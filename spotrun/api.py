@@ -33,6 +33,7 @@ from spotrun.planning.starter import schema as schema
 from spotrun.replay.simulate import simulate as simulate
 from spotrun.sandbox.private import Sandbox as Sandbox
 from spotrun.sandbox.private import use_sandbox as use_sandbox
+from spotrun.sweeps.cancel import cancel as cancel
 from spotrun.sweeps.cleanup import gc as gc
 from spotrun.sweeps.compare import compare as compare
 from spotrun.sweeps.doctor import doctor as doctor
@@ -40,12 +41,11 @@ from spotrun.sweeps.download import pull as pull
 from spotrun.sweeps.history import history as history
 from spotrun.sweeps.html import write_report as write_report
 from spotrun.sweeps.leaderboard import leaderboard as leaderboard
-from spotrun.sweeps.lifecycle import cancel as cancel
-from spotrun.sweeps.lifecycle import resume as resume
-from spotrun.sweeps.lifecycle import submit as submit
 from spotrun.sweeps.logs import logs as logs
 from spotrun.sweeps.read import list_sweeps as list_sweeps
 from spotrun.sweeps.read import status as status
 from spotrun.sweeps.remove import rm as rm
 from spotrun.sweeps.results import results as results
+from spotrun.sweeps.resume import resume as resume
 from spotrun.sweeps.spending import spending as spending
+from spotrun.sweeps.submit import submit as submit

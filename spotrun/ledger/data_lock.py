@@ -12,12 +12,11 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 
 from spotrun.errors import CloudError
+from spotrun.ledger import keys
 from spotrun.ledger.parsing import Damaged, load
 from spotrun.ledger.records import dump
 from spotrun.ledger.store import Store
 from spotrun.timings import timings
-
-DATA_LOCK = "sweeps/_data.json"
 
 _Holders = dict[str, float]  # when each was last renewed, by name
 
@@ -78,7 +77,7 @@ class DataLock:
             new = change(old)
             return None if new == old else dump(new)
 
-        self._bucket.swap(DATA_LOCK, swap)
+        self._bucket.swap(keys.DATA_LOCK, swap)
         return self._name in new
 
 

@@ -85,7 +85,7 @@ def journal_writer(key: str) -> str:
 
 
 def trial_folder(trial: str) -> str:
-    return f"trials/{trial}/"
+    return f"{TRIALS}{trial}/"
 
 
 def attempt_folder(trial: str, attempt: int) -> str:

@@ -13,6 +13,7 @@ from spotrun.planning import inputs
 from spotrun.planning.checkpoint_notes import checkpoint_notes, withheld_files
 from spotrun.planning.prepared import PreparedSweep
 from spotrun.report import wording
+from spotrun.report.wording import first_few
 from spotrun.search.notes import search_notes
 from spotrun.ship.data import LocalData
 from spotrun.ship.lfs import lfs_pointers
@@ -29,26 +30,26 @@ def plan_notes(cloud: Cloud | None, prepared: PreparedSweep) -> Iterator[str]:
         yield from _container_notes(spec, prepared.trial_count, cloud.region)
     if selection.left_out:
         yield (
-            f"Left out, as virtual environments or .env files: {_first_few(selection.left_out)}. "
+            f"Left out, as virtual environments or .env files: {first_few(selection.left_out)}. "
             f"A `!name` line in {IGNORE_FILE} ships one."
         )
     if selection.pulled:
         yield (
-            f"Left out, as results that `spotrun pull` wrote: {_first_few(selection.pulled)}. "
+            f"Left out, as results that `spotrun pull` wrote: {first_few(selection.pulled)}. "
             "If trials need such a file, copy it elsewhere, or name its folder under `data`."
         )
     if withheld := withheld_files(spec, selection):
         yield (
             "Trials start without these files, which lie in a `checkpoint` path and might be "
-            f"resumed from: {_first_few(withheld)}. If trials need one, move it elsewhere."
+            f"resumed from: {first_few(withheld)}. If trials need one, move it elsewhere."
         )
     yield from checkpoint_notes(spec, selection)
     if outside := selection.links_to_outside():
-        yield f"These links lead out of the shipped folder, and stay links: {_first_few(outside)}."
+        yield f"These links lead out of the shipped folder, and stay links: {first_few(outside)}."
     yield from _lfs_warnings(prepared)
     names = list(dict.fromkeys(name for trial in prepared.trials for name in trial.params))
     if unused := command.unused(spec.trial_command, names):
-        listed = _first_few(unused)
+        listed = first_few(unused)
         yield f"Not in the command, so only in $SPOTRUN_PARAMS and `wandb.config`: {listed}."
     script = spec.program or ""
     is_local = script.endswith(".py") and not script.startswith(("/", "$"))
@@ -70,7 +71,7 @@ def plan_notes(cloud: Cloud | None, prepared: PreparedSweep) -> Iterator[str]:
 def _where_it_runs(cloud: Cloud, prepared: PreparedSweep) -> Iterator[str]:
     spec = prepared.source.spec
     if own := [target.name for target in targets_of(spec.fleet, spec.trial)]:
-        note = f"Your own machines are filled first: {_first_few(own)}."
+        note = f"Your own machines are filled first: {first_few(own)}."
         if spec.fleet.max_instances:
             rest = "would miss the deadline" if spec.deadline else "they have no room for"
             note += f" Instances take what {rest}; the estimate is for renting it all."
@@ -120,10 +121,6 @@ def _lfs_warnings(prepared: PreparedSweep) -> Iterator[str]:
             pointers += [f"{each.name}/{path}" for path in lfs_pointers(each.root, each.sizes)]
     if pointers:
         yield (
-            f"These are Git LFS pointers, and not the files themselves: {_first_few(pointers)}. "
+            f"These are Git LFS pointers, and not the files themselves: {first_few(pointers)}. "
             "Run `git lfs pull` if trials need them."
         )
-
-
-def _first_few(names: list[str]) -> str:
-    return ", ".join(names[:5]) + (f" and {len(names) - 5} more" if len(names) > 5 else "")

@@ -229,9 +229,15 @@ def checks_view(checks: list[Check]) -> RenderableType:
 
 
 def _resume_facts(sweep: Sweep) -> dict[str, str]:
-    if sweep.state in ("running", "finished") or sweep.removed:
+    if sweep.state == "running" or sweep.removed:
         return {}
     facts = {}
+    if sweep.state == "failed" or any(trial.state == "failed" for trial in sweep.trials):
+        facts["after a fix"] = (
+            f"spotrun resume {sweep.id} --update-code{wording.account_flags(sweep)}"
+        )
+    if sweep.state == "finished":
+        return facts
     if sweep.estimated_remaining_usd is not None:
         cost = money(sweep.estimated_remaining_usd)
         time = duration(sweep.estimated_remaining_seconds or 0)

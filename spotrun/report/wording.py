@@ -54,6 +54,10 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
+def first_few(names: Sequence[str]) -> str:
+    return ", ".join(names[:5]) + (f" and {len(names) - 5:,} more" if len(names) > 5 else "")
+
+
 def some_trials(ids: Sequence[str]) -> str:
     first, *others = ids
     return f"Trial {first} and {counted(len(others), 'other')}" if others else f"Trial {first}"

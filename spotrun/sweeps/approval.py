@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 from spotrun.aws import catalog
 from spotrun.aws.account_checks import Account
+from spotrun.aws.buckets import default_bucket
 from spotrun.aws.cloud import Cloud
 from spotrun.backends.ec2.checks.remote import RemotePlacement
 from spotrun.backends.ec2.offers import AccountOffers, listed_offers
@@ -23,6 +24,7 @@ from spotrun.planning.prepared import PreparedSweep
 from spotrun.planning.stored import local_bucket
 from spotrun.report import wording
 from spotrun.ship.ssh import Bundle
+from spotrun.spec.load import SpecFile
 from spotrun.spec.model import Fleet, Spec
 from spotrun.sweeps.context import AwsContext, RunContext
 from spotrun.sweeps.preflight import provide, run_preflight
@@ -106,7 +108,7 @@ def local_approval(prepared: PreparedSweep, notes: list[str]) -> ApprovedPlan:
 def _aws_approval(
     cloud: Cloud, prepared: PreparedSweep, notes: list[str], resumed: Ledger | None
 ) -> ApprovedPlan:
-    source = prepared.source
+    source = _in_own_bucket(cloud, prepared.source, resumed) if resumed else prepared.source
     require_login_node(source)
     region = (resumed and resumed.manifest.default_region) or cloud.region
     found = run_preflight(
@@ -141,6 +143,15 @@ def _aws_approval(
         plan = with_image(plan, source.spec.fleet.image, image.name or image.id)
     targets = [priced(each) for each in found.checked_targets]
     return ApprovedPlan(plan, targets, CheckedAccount(cloud, account, offers), found.remote)
+
+
+def _in_own_bucket(cloud: Cloud, source: SpecFile, ledger: Ledger) -> SpecFile:
+    """A sweep that was copied to another bucket names the old one, whose role cannot read it."""
+    spec, bucket = source.spec, ledger.bucket.bucket
+    if bucket == (spec.fleet.bucket or default_bucket(cloud.account)):
+        return source
+    fleet = spec.fleet.model_copy(update={"bucket": bucket})
+    return replace(source, spec=spec.model_copy(update={"fleet": fleet}))
 
 
 def _launch_with_image(ledger: Ledger, spec: Spec) -> Launch | None:

@@ -12,6 +12,7 @@ from spotrun.errors import InputError
 from spotrun.ledger import keys
 from spotrun.ledger.records import Code
 from spotrun.ledger.sweep import Ledger
+from spotrun.report.wording import first_few
 from spotrun.ship.archives import list_code, pack_code
 from spotrun.ship.selection import Selection
 from spotrun.sweeps.working_copy import WorkingCopy
@@ -39,7 +40,7 @@ def stored_code(ledger: Ledger, archive: Path) -> ChosenCode:
         return ChosenCode(archive, selection, [])
     note = (
         f"It runs the stored code, but {working_copy.source.workdir} differs from that in "
-        f"{_first_few(changes)}. `spotrun resume --update-code` ships the changes."
+        f"{first_few(changes)}. `spotrun resume --update-code` ships the changes."
     )
     return ChosenCode(archive, selection, [note])
 
@@ -54,7 +55,7 @@ def updated_code(
     notes = []
     if unread := copy.unread_changes(ledger):
         notes.append(
-            f"--update-code does not take the changes to {_first_few(unread)} in {copy.file}. "
+            f"--update-code does not take the changes to {first_few(unread)} in {copy.file}. "
             "Give them with --set, or submit a new sweep."
         )
     if not (changes := copy.changes(ledger, archive)):
@@ -70,7 +71,7 @@ def updated_code(
         spec_file=str(copy.file),
         overrides=copy.overrides,
     )
-    new = f"{folder} becomes version {version + 1} of the code. It changes {_first_few(changes)}."
+    new = f"{folder} becomes version {version + 1} of the code. It changes {first_few(changes)}."
     if ledger.history.open_claims():
         notes.append(
             "Running trials finish on the old code, and run again if they fail. To move them to "
@@ -86,7 +87,3 @@ def _download(ledger: Ledger, archive: Path) -> Selection:
         return list_code(archive)
     except (tarfile.TarError, EOFError, OSError, zlib.error) as error:
         raise ledger.damage_error(key) from error
-
-
-def _first_few(names: list[str]) -> str:
-    return ", ".join(names[:5]) + (f" and {len(names) - 5:,} more" if len(names) > 5 else "")

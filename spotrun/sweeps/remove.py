@@ -21,12 +21,12 @@ from spotrun.ledger.sweep import Ledger
 from spotrun.models.spending import Deletion
 from spotrun.models.sweep import Sweep, ranked
 from spotrun.planning.stored import open_ledger, read_sweep
-from spotrun.report.wording import account_flags, counted
+from spotrun.report.wording import account_flags, counted, first_few
 from spotrun.sweeps.tally import drop_tally, keep_tally
 from spotrun.timings import timings
 
 _CODE = (keys.CODE, keys.LATER_CODE)
-_FILES = ("trials/", "instances/", keys.PARENTS, *_CODE)  # Everything else is a record.
+_FILES = (keys.TRIALS, keys.INSTANCES, keys.PARENTS, *_CODE)  # Everything else is a record.
 _PIECES_AT_ONCE = 1000
 
 
@@ -212,17 +212,12 @@ def _notes(choice: _Choice, data: UnusedData, keep_best: int | None) -> Iterator
         what = counted(count, "combination" if sweep.repeat else "trial")
         yield f"It has only {what} with both files and a metric to rank by, not {keep_best}."
     if data.sharers:
-        yield f"The data that it shares with {_some(data.sharers)} stays."
+        yield f"The data that it shares with {first_few(data.sharers)} stays."
     if data.unreadable:
         yield (
-            f"All stored data stays, because the records of {_some(data.unreadable)} do not show "
+            f"All stored data stays, because the records of {first_few(data.unreadable)} do not show "
             "what is needed. To free it, repair or remove those first, and run `rm` again."
         )
-
-
-def _some(sweeps: list[str]) -> str:
-    more = f" and {len(sweeps) - 3:,} more" if len(sweeps) > 3 else ""
-    return ", ".join(sweeps[:3]) + more
 
 
 def _size(entries: list[Entry]) -> int:

@@ -22,8 +22,6 @@ from spotrun.ledger.sweep import Ledger
 from spotrun.models.sweep import Sweep
 from spotrun.timings import timings
 
-TALLY = "spent.json"
-
 
 @dataclass(frozen=True)
 class MachineUse:
@@ -72,7 +70,7 @@ def last_use(store: Store) -> float:
 
 def read_tally(store: Store) -> Tally | None:
     with suppress(Damaged):
-        return load(Tally, store.read(TALLY))
+        return load(Tally, store.read(keys.TALLY))
     return None
 
 
@@ -86,13 +84,14 @@ def keep_tally(ledger: Ledger, sweep: Sweep) -> None:
         body = dump(tally_of(ledger, sweep))
         # A `resume` revises and then drops. So either this sees the revision, or loses the swap.
         ledger.store.swap(
-            TALLY, lambda _: body if ledger.read_control().revisions == control.revisions else None
+            keys.TALLY,
+            lambda _: body if ledger.read_control().revisions == control.revisions else None,
         )
 
 
 def drop_tally(ledger: Ledger) -> None:
     """Overwrite the tally with something new, which also defeats a swap that is under way."""
-    ledger.store.write(TALLY, dump({"dropped": secrets.token_hex(8)}))
+    ledger.store.write(keys.TALLY, dump({"dropped": secrets.token_hex(8)}))
 
 
 def _machines(ledger: Ledger, sweep: Sweep) -> Iterator[MachineUse]:

@@ -137,9 +137,9 @@ def test_the_bundle_runs_with_no_site_packages(tmp_path, bundle, sandbox, versio
     ledger, assignment = new_sweep(bundle, Job("echo a > $SPOTRUN_CHECKPOINT/a"))
     assert start_by_hand(tmp_path / "run", bundle, assignment, python).wait(90) == 0
     assert reasons(ledger) == [["succeeded"]]
-    assert bundle.agent.stat().st_size < 3 * 2**20
+    assert bundle.agent.stat().st_size < 4 * 2**20
     services = (tmp_path / "run/agent/botocore/data").glob("*/")
-    assert sorted(each.name for each in services) == ["s3", "sts"]
+    assert sorted(each.name for each in services) == ["ecr", "s3", "sts"]
 
 
 def test_racing_agents_run_each_trial_once(tmp_path, bundle, sandbox):

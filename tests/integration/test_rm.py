@@ -16,7 +16,7 @@ import spotrun
 from spotrun.aws.buckets import ensure_bucket
 from spotrun.aws.cloud import Cloud
 from spotrun.aws.policies import policy
-from spotrun.ledger import data_lock, keys
+from spotrun.ledger import keys
 from spotrun.ledger.data_lock import DataLock, storing_data
 from spotrun.ledger.folder import FolderStore
 from spotrun.ledger.journal import Journal
@@ -175,8 +175,8 @@ def test_a_submit_waits_for_rm_and_notices_if_it_was_overtaken(bucket):
     assert has_entered.is_set()
 
     with pytest.raises(spotrun.CloudError, match="Run it again"), storing_data(bucket, print):
-        [name] = json.loads(bucket.read(data_lock.DATA_LOCK))
-        bucket.write(data_lock.DATA_LOCK, dump({name: time.time() - HOUR}))  # as after a sleep
+        [name] = json.loads(bucket.read(keys.DATA_LOCK))
+        bucket.write(keys.DATA_LOCK, dump({name: time.time() - HOUR}))  # as after a sleep
         assert rm.take()
 
 

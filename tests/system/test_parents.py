@@ -1,13 +1,12 @@
 """`from` and `learn_from`, which build on stored sweeps."""
 
-import base64
-import json
 import shutil
 from pathlib import Path
 
 import pytest
-from helpers import ROOT, ends, log_of, project, write
+from helpers import ends, log_of, project, write
 from local import this_machine
+from stored_sweeps import restore_released
 
 import spotrun
 from spotrun.aws.buckets import ensure_bucket
@@ -178,15 +177,11 @@ def test_files_that_rm_takes_are_refused_also_during_the_submit(base, tmp_path):
 
 def restore(number, bucket, code):
     """The recordings leave out the code."""
-    recorded = json.loads((ROOT / f"tests/fixtures/ledger-{number}.json").read_text())
-    for key, text in recorded.items():
-        bucket.write(key, base64.b64decode(text) if key.endswith(".zip") else text.encode())
-    [sweep] = [keys.indexed_sweep(key) for key in recorded if key.startswith(keys.INDEX)]
+    sweep = restore_released(bucket, number)
     bucket.upload(keys.sweep_prefix(sweep) + keys.CODE, code)
     return sweep
 
 
-@pytest.mark.waits
 def test_sweeps_of_the_released_formats_can_be_built_on_updated_and_removed(
     sandbox, tmp_path, monkeypatch
 ):
