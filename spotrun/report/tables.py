@@ -233,9 +233,8 @@ def _resume_facts(sweep: Sweep) -> dict[str, str]:
         return {}
     facts = {}
     if sweep.state == "failed" or any(trial.state == "failed" for trial in sweep.trials):
-        facts["after a fix"] = (
-            f"spotrun resume {sweep.id} --update-code{wording.account_flags(sweep)}"
-        )
+        flags = wording.account_flags(sweep)
+        facts["after a code fix"] = f"spotrun resume {sweep.id} --update-code{flags}"
     if sweep.state == "finished":
         return facts
     if sweep.estimated_remaining_usd is not None:

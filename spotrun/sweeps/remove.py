@@ -215,8 +215,8 @@ def _notes(choice: _Choice, data: UnusedData, keep_best: int | None) -> Iterator
         yield f"The data that it shares with {first_few(data.sharers)} stays."
     if data.unreadable:
         yield (
-            f"All stored data stays, because the records of {first_few(data.unreadable)} do not show "
-            "what is needed. To free it, repair or remove those first, and run `rm` again."
+            f"All stored data stays, because the records of {first_few(data.unreadable)} do "
+            "not show what is needed. To free it, repair or remove those first, and run `rm` again."
         )
 
 
