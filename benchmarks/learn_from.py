@@ -12,6 +12,7 @@ from random import Random
 import numpy as np
 
 from spotrun.ledger.records import Learned
+from spotrun.search.learning import near_the_ranges
 from spotrun.search.outcomes import Outcome
 from spotrun.search.trials import next_trials
 from spotrun.spec.model import Spec
@@ -70,6 +71,7 @@ def regrets(task: Task, parameters: dict, learned: list[Learned], seed: int) -> 
     """After each trial, the regret of the best of this sweep's own trials."""
     written = {"command": "train", "method": "bayes", "seed": seed, "parameters": parameters}
     spec = Spec.model_validate(written | {"metric": {"name": "loss"}})
+    learned = near_the_ranges(spec, learned)
     outcomes: list[Outcome] = []
     while len(outcomes) < TRIALS:
         for trial in next_trials(spec, outcomes, SLOTS, learned):

@@ -87,6 +87,7 @@ class Attempt:
         self._spooled: End | None = None
         self._is_beaten = self._is_resumed = False
         self._parents_reports: int | None = None  # how many values its parent's checkpoint had
+        self._inherited_reports = 0  # the same, but also for a later attempt
         self._checkpoints = Checkpoints(
             around.uploader, claim, space, rules_of(job), self._log.warn
         )
@@ -136,7 +137,8 @@ class Attempt:
         self._judge()
 
     def _restore(self) -> bool:
-        bad = bad_checkpoints(self._work.earlier)
+        version = self.claim.code_version  # What one version could not load, the next may.
+        bad = bad_checkpoints([e for e in self._work.earlier if e.code_version == version])
         try:
             saved = with_retries(lambda: self._checkpoints.restore(bad))
             if saved:
@@ -153,6 +155,7 @@ class Attempt:
             return True
         try:
             checkpoint = fetch_parent(self._around.uploader.store, parent, self._space.parent)
+            self._inherited_reports = checkpoint.reports
             if self._job.continues_parent and not self._is_resumed:
                 self._resume_from(self._checkpoints.inherit(checkpoint))
                 self._parents_reports = self.metrics.chosen.count
@@ -274,7 +277,8 @@ class Attempt:
             )
 
     def _judge_metric(self) -> None:
-        rungs = self.metrics.chosen.rungs
+        reached = self.metrics.chosen.rungs
+        rungs = {at: reached[at] for at in reached if at > self._inherited_reports}
         self._is_beaten |= self._around.judge.is_beaten(self._work.trial, rungs)
 
     def discard(self) -> None:
@@ -411,9 +415,10 @@ class Attempt:
         if self._checkpoints.count > 1:
             self._log.say("It got no further than its checkpoint, so the one before is tried next.")
         else:
+            advice = " Check `checkpoint.resume_args`." if self._job.resume_args else ""
             self._log.warn(
                 "It failed when it resumed from its only checkpoint, so it starts from the "
-                "beginning. Its log shows why. Check `checkpoint.resume_args`."
+                f"beginning. Its log shows why.{advice}"
             )
 
     def _blame_instance(self, broken: Broken) -> None:
@@ -422,9 +427,12 @@ class Attempt:
         self._log.say(f"The instance is at fault: {broken}.")
 
     def _may_fall_back(self) -> bool:
-        """Once, until another interruption, unless the spec has `checkpoint`."""
+        """Once, until another interruption, unless the spec has `checkpoint` or the code is new."""
         if self._job.checkpoint_paths or self._job.resume_args:
             return True  # A script's folder may hold files before it holds any state.
+        savers = [each for each in self._work.earlier if isinstance(each, End) and each.saved_at]
+        if savers and savers[-1].code_version < self.claim.code_version:
+            return True  # The new code may not be able to load it.
         if self._checkpoints.count < 2:
             return False
         reasons = [each.reason for each in self._work.earlier if isinstance(each, End)]

@@ -1,9 +1,18 @@
 """Tells a bug in the script from a few bad combinations of parameters."""
 
 from spotrun.ledger.history import History
-from spotrun.ledger.records import Claim, End
+from spotrun.ledger.records import GOOD_ENDS, OWN_FAILURES, Claim, End
 
 FIRST_FEW = 5
+
+
+def shows_that_the_code_works(attempt: Claim | End, history: History) -> bool:
+    return (
+        isinstance(attempt, End)
+        and attempt.reason in GOOD_ENDS
+        and attempt.code_version == history.code_version
+        and attempt.trial not in history.control.cancelled
+    )
 
 
 def failures_that_stop_the_sweep(history: History, now: float) -> list[End]:
@@ -16,6 +25,7 @@ def failures_that_stop_the_sweep(history: History, now: float) -> list[End]:
         if isinstance(end, End)
         and end.started_at >= history.revised_at
         and history.state(trial) == "failed"
+        and not _failed_on_earlier_code(history, trial)
     ]
     if len(failures) < FIRST_FEW or not history.pending():
         return []
@@ -28,3 +38,9 @@ def failures_that_stop_the_sweep(history: History, now: float) -> list[End]:
     if any(map(may_be_sound, history.open_claims())):
         return []
     return sorted(failures, key=lambda end: end.ended_at)
+
+
+def _failed_on_earlier_code(history: History, trial: str) -> bool:
+    """Such trials run first after an update, and their parameters may be what is at fault."""
+    ends = [each for each in history.attempts(trial) if isinstance(each, End)]
+    return any(e.reason in OWN_FAILURES and e.code_version < history.code_version for e in ends)

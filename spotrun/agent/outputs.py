@@ -1,5 +1,6 @@
 """Collects an attempt's outputs and metrics file, and tells of whatever it does not keep."""
 
+import filecmp
 import os
 from contextlib import suppress
 from pathlib import Path
@@ -54,6 +55,8 @@ class Outputs:
         self._mention_unwanted(written, has_finished=reason in GOOD_ENDS + OWN_FAILURES)
         if reason == "succeeded":
             self._mention_missing(written)
+        if reason == "stopped" and self._job.continues_parent:
+            self._mention_inherited()
 
     def upload_metrics(self, files: dict[str, Path]) -> dict[Path, Location]:
         return self._upload(files, keys.attempt_folder(*self._attempt))
@@ -87,6 +90,18 @@ class Outputs:
             self._log.warn(
                 f"It saved no state in {', '.join(paths.paths)}, so it could not have resumed. "
                 "Check that `checkpoint` names the place where the script saves."
+            )
+
+    def _mention_inherited(self) -> None:
+        own, parents = self._kept | files_in(self._space.output), self._space.parent / "output"
+        same = [
+            name
+            for name, file in files_in(parents).items()
+            if name in own and filecmp.cmp(file, own[name], shallow=False)
+        ]
+        if same:
+            self._log.warn(
+                f"It was stopped early, and these outputs are still its parent's: {_some(same)}."
             )
 
     def _upload(self, files: dict[str, Path], prefix: str) -> dict[Path, Location]:

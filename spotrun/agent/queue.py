@@ -11,12 +11,12 @@ from functools import partial
 
 from spotrun.agent.assignment import Assignment
 from spotrun.agent.early_stopping import EarlyStopper, has_reached_target
-from spotrun.agent.fail_fast import failures_that_stop_the_sweep
+from spotrun.agent.fail_fast import failures_that_stop_the_sweep, shows_that_the_code_works
 from spotrun.agent.retry import with_retries
 from spotrun.ledger import keys
 from spotrun.ledger.files import log_tail
 from spotrun.ledger.journal import Journal
-from spotrun.ledger.records import GOOD_ENDS, OWN_FAILURES, Claim, End, Stop, TrialDefinition
+from spotrun.ledger.records import OWN_FAILURES, Claim, End, Stop, TrialDefinition
 from spotrun.ledger.reported import blind_reason
 from spotrun.ledger.sweep import Ledger
 from spotrun.timings import timings
@@ -107,7 +107,7 @@ class Queue:
         standing = with_retries(partial(self._ledger.end, end))
         with self._lock:
             self._record(standing)
-            self._any_succeeded |= standing.reason in GOOD_ENDS
+            self._any_succeeded |= shows_that_the_code_works(standing, self._history)
             if standing.reason == "succeeded":
                 self._check_target()
                 self._stop_if_blind(standing)
@@ -176,14 +176,16 @@ class Queue:
         history, store = self._history, self._ledger.store
         with_retries(self._ledger.read_journals)
         with_retries(self._ledger.read_claims)
-        self._any_succeeded = any(history.state(each.id) in GOOD_ENDS for each in history.trials)
+        attempts = (each for trial in history.trials for each in history.attempts(trial.id))
+        self._any_succeeded = any(shows_that_the_code_works(each, history) for each in attempts)
         if self._any_succeeded or not (
             failures := failures_that_stop_the_sweep(history, time.time())
         ):
             return
         last = failures[-1]
         tail = with_retries(lambda: log_tail(store, keys.trial_log(last.trial, last.attempt), 20))
+        trials = "trials" if history.code_version == 1 else "new trials of the updated code"
         reason = (
-            f"The first {len(failures)} trials all failed. The log of {last.trial} ends:\n{tail}"
+            f"The first {len(failures)} {trials} all failed. The log of {last.trial} ends:\n{tail}"
         )
         with_retries(lambda: self._ledger.request_stop(Stop(time.time(), "failed", reason)))

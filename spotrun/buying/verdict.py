@@ -130,6 +130,13 @@ class Verdict:
                 f"The GPUs held trials for only {percent(self.work.busy_share)} of the billed "
                 "time. Longer sweeps rent for less an hour, so try --gpu-hours with no sweep."
             )
+        rent_price, card, speed = self.terms.rent_price, self.bought.gpu, self.figures.speed
+        if rent_price and speed and card != self.rented:
+            yield (
+                f"--rent-price is taken as the price of the {self.rented.name}. If it is for the "
+                f"{card.name}, which is about {number(speed.likely)} times as fast, give "
+                f"--rent-price {rent_price / speed.likely:.2f} instead."
+            )
         price = self.bought.spec.price
         if price and price <= gpus * (self.bought.gpu.price_usd or 0):
             yield (

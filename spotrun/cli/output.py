@@ -57,7 +57,7 @@ def show(*parts: RenderableType, on: Console | None = None) -> None:
     screen = on or console()
     with screen.capture() as captured:
         for part in parts:
-            screen.print(part)
+            screen.print(part, crop=False)
     # Tables are padded to their full width, which shows in logs and in copied text.
     print(re.sub(r" +\n", "\n", captured.get()), end="", file=screen.file, flush=True)
 

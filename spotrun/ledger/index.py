@@ -51,7 +51,7 @@ def find_sweep(ids: list[str], wanted: str | None) -> str:
         return ids[0]
     if wanted in ids:
         return wanted
-    if named := [each for each in ids if each.rpartition("-")[0] == _slug(wanted)]:
+    if named := sweeps_named(ids, wanted):
         return named[0]
     matches = [each for each in ids if each.startswith(wanted)]
     if len(matches) > 1:
@@ -59,6 +59,10 @@ def find_sweep(ids: list[str], wanted: str | None) -> str:
     if not matches:
         raise InputError(f"There is no sweep `{wanted}`. {suggest(wanted, ids)}")
     return matches[0]
+
+
+def sweeps_named(ids: list[str], name: str) -> list[str]:
+    return [each for each in ids if each.rpartition("-")[0] == _slug(name)]
 
 
 def _slug(name: str) -> str:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from botocore.exceptions import ClientError
 
-from spotrun import command
+from spotrun import command, resources
 from spotrun.agent.redaction import SHORTEST_TELLING, WEBHOOK
 from spotrun.aws.cloud import Cloud
 from spotrun.cost.bill import storage_usd
@@ -79,6 +79,9 @@ def local_data(source: SpecFile, spec_folder: Path) -> list[LocalData]:
             continue
         key = ("data", name)
         path = resolved(dataset.source, spec_folder)
+        if path.is_relative_to((resources.home() / "local").resolve()):
+            message = "is among a sweep's stored files, which `rm` may delete. Use `from` instead."
+            raise source.document.error(key, message)
         try:
             found.append(LocalData.find(name, path))
         except OSError as error:

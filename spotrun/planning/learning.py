@@ -10,6 +10,7 @@ from spotrun.ledger.values import as_number, mean
 from spotrun.models.sweep import Sweep, Trial
 from spotrun.planning.stored import open_ledger, read_sweep
 from spotrun.report import wording
+from spotrun.search.learning import near_the_ranges
 from spotrun.spec.load import SpecFile
 from spotrun.spec.metric import Metric
 from spotrun.spec.model import Spec
@@ -27,8 +28,12 @@ def find_learned(
         sweeps = [read_sweep(cloud, open_ledger(cloud, each)) for each in source.spec.learn_from]
         for sweep in {each.id: each for each in sweeps}.values():
             results = _results(sweep, metric)
-            learned += results
-            notes.append(_note(sweep, results, source.spec))
+            near = near_the_ranges(source.spec, results)
+            used = near[:: math.ceil(len(near) / _MOST_RESULTS) or 1]
+            learned += used
+            notes.append(_note(sweep, results, len(used), source.spec))
+            if far := len(results) - len(near):
+                notes[-1] += f" It leaves out {far:,} from far outside this sweep's ranges."
     except InputError as error:
         raise source.document.error(("learn_from",), str(error)) from None
     return learned, notes
@@ -61,10 +66,10 @@ def _results(sweep: Sweep, metric: Metric) -> list[Learned]:
             f"no finished trial of {sweep.id} has a value of `{metric.name}`. Check `metric.name`."
         )
     results.sort(key=lambda each: each.value, reverse=metric.goal == "maximize")
-    return results[:: math.ceil(len(results) / _MOST_RESULTS)]
+    return results
 
 
-def _note(sweep: Sweep, results: list[Learned], spec: Spec) -> str:
+def _note(sweep: Sweep, results: list[Learned], used: int, spec: Spec) -> str:
     theirs = {name for each in results for name in each.params}
     searched = {name for _, name, axis in spec.all_axes() if axis.size != 1}
     new = sorted(name for name in searched if not {name, name.partition(".")[0]} & theirs)
@@ -73,5 +78,5 @@ def _note(sweep: Sweep, results: list[Learned], spec: Spec) -> str:
             f"{sweep.id} has none of the parameters that this sweep searches. It has "
             f"{', '.join(sorted(theirs)) or 'none'}. Use the same names, or leave it out."
         )
-    note = f"The search starts from {wording.counted(len(results), 'result')} of {sweep.id}."
+    note = f"The search starts from {wording.counted(used, 'result')} of {sweep.id}."
     return f"{note} They say nothing about {', '.join(new)}." if new else note

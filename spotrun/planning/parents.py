@@ -114,7 +114,9 @@ def _check_files(ledger: Ledger, parent: ParentCopy, source: SpecFile, wanted: F
         raise InputError(
             f"{which} saved no checkpoint to continue from. Leave out `continue` to start afresh."
         )
-    paths = ledger.settings.job.checkpoint_paths
+    jobs = [ledger.manifest.job, *(each.job for each in ledger.revisions)]
+    version = ledger.history.attempts(parent.trial)[-1].code_version
+    paths = {each.code_version: each for each in jobs}[version].checkpoint_paths
     if wanted.continues and not set(paths) <= set(spec.checkpoint.path if spec.checkpoint else []):
         raise InputError(
             f"{which} saved its checkpoint in {', '.join(paths)}. To continue from it, give this "
@@ -124,9 +126,17 @@ def _check_files(ledger: Ledger, parent: ParentCopy, source: SpecFile, wanted: F
     names = [*files.files, *files.links, "params.json"]
     for name in _NAMED_FILE.findall(line):
         may_be_packed = files.archives and name.startswith("output")
-        is_there = any(f"{each}/".startswith(f"{name.rstrip('/')}/") for each in names)
+        path = _followed(f"{name.rstrip('/')}/", files.links)
+        is_there = any(f"{each}/".startswith(path) for each in names)
         if not is_there and not may_be_packed:
             raise InputError(f"{which} has no `{name}` for `command`. {suggest(name, names)}")
+
+
+def _followed(path: str, links: dict[str, str]) -> str:
+    for link, target in links.items():
+        if path.startswith(f"{link}/"):
+            return target + path.removeprefix(link)
+    return path
 
 
 def _with_experiments(source: SpecFile, ledger: Ledger, groups: list[list[Trial]]) -> SpecFile:
@@ -190,4 +200,4 @@ def _notes(sweep: Sweep, groups: list[list[Trial]], size: int, wanted: From) -> 
     ]
     if len(groups) < (wanted.best or 0):
         notes.append(f"`from.best` is {wanted.best}, but only {len(groups)} succeeded there.")
-    return notes
+    return notes + [f"{sweep.id} has a warning. {each}" for each in sweep.warnings]

@@ -43,6 +43,7 @@ class PreparedSweep:
     measured_progress: Progress | None = None
     stored_deadline_at: float | None = None
     stored_data_bytes: int = 0
+    stored_parent_bytes: int = 0  # of an average parent
     s3_usd: float = MARGIN_USD  # The S3 costs that no instance's share of the budget covers.
     # These are set once the account has been checked.
     quotas: dict[Quota, int] = field(default_factory=dict)
@@ -170,7 +171,15 @@ class PreparedSweep:
             uploads_gb=spec.trial.uploads,
             bucket_region=self.bucket_region,
             data_gb=(self.stored_data_bytes or inputs.total_bytes(self.data)) / 2**30,
+            parent_gb=self._parent_bytes() / 2**30,
         )
+
+    def _parent_bytes(self) -> int:
+        """A trial that continues downloads the files twice: to read, and as its own."""
+        sizes = [each.size for each in self.parents.copies] if self.parents else []
+        wanted = self.source.spec.parents
+        copies = 2 if wanted and wanted.continues else 1
+        return copies * max(sizes, default=self.stored_parent_bytes)
 
     def _speeds(self) -> dict[str, float]:
         needs, fleet = self.source.spec.trial, self.source.spec.fleet

@@ -84,7 +84,9 @@ def read_sweep(cloud: Cloud | None, ledger: Ledger) -> Sweep:
 
 
 def _after_removal(sweep: Sweep, removal: Removal) -> Sweep:
-    sweep = replace(sweep, estimated_remaining_usd=None, estimated_remaining_seconds=None)
+    sweep = replace(
+        sweep, removed=True, estimated_remaining_usd=None, estimated_remaining_seconds=None
+    )
     if not removal.is_done:
         keep = " --keep-best N" if removal.kept else ""
         warning = (

@@ -91,7 +91,7 @@ class Ranking:
             return 0
         uploads_gb = trials * max(limits.uploads_gb, self._progress.largest_upload_gb)
         fetched_gb = (instances or self.instances(pool, trials)) * limits.data_gb
-        return (uploads_gb + fetched_gb) * TRANSFER_USD_GB
+        return (uploads_gb + fetched_gb + trials * limits.parent_gb) * TRANSFER_USD_GB
 
     def cost_usd(self, pool: Pool, trials: int) -> float:
         """Return the expected cost of finishing `trials` trials, with reclaims and transfer."""

@@ -31,6 +31,7 @@ class Limits:
         uploads_gb: How much one trial is expected to send to S3.
         bucket_region: The bucket's region. Transfer to and from other regions is charged.
         data_gb: How much data each instance downloads.
+        parent_gb: How much of its parent's files each trial downloads.
     """
 
     budget_usd: float
@@ -46,6 +47,7 @@ class Limits:
     uploads_gb: float = 0
     bucket_region: str | None = None
     data_gb: float = 0
+    parent_gb: float = 0
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,7 @@
 from collections import Counter
 
 from spotrun.ledger.history import History
-from spotrun.ledger.records import GOOD_ENDS
+from spotrun.ledger.records import GOOD_ENDS, End
 from spotrun.models.sweep import CodeVersion, Sweep
 from spotrun.report.wording import counted, some_trials
 
@@ -37,4 +37,7 @@ def _name(code: CodeVersion) -> str:
 
 def _has_older_checkpoint(history: History, trial: str) -> bool:
     *earlier, last = history.attempts(trial)
+    refusals = [each for each in earlier if isinstance(each, End) and each.bad_checkpoint]
+    if any(each.code_version == last.code_version for each in refusals):
+        return False
     return any(history.last_save_of(e) and e.code_version != last.code_version for e in earlier)

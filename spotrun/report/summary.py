@@ -16,7 +16,7 @@ from spotrun.models.sweep import Attempt, Bill, CodeVersion, Host, Instance, Par
 from spotrun.report.checkpoint_warnings import checkpoint_warnings
 from spotrun.report.code_warnings import code_warnings
 from spotrun.report.metric_warnings import metric_warnings
-from spotrun.report.wording import counted, some_trials
+from spotrun.report.wording import account_flags, counted, some_trials
 from spotrun.spec.defaults import DEFAULT_MAX_INSTANCES
 from spotrun.timings import timings
 
@@ -103,7 +103,12 @@ def summarise(ledger: Ledger, now: float) -> Sweep:
         code_versions=_code_versions(ledger),
     )
     warnings = metric_warnings(sweep, history, job) + checkpoint_warnings(history, job, now)
-    return replace(sweep, warnings=warnings + code_warnings(sweep, history) + _warnings(ledger))
+    warnings += code_warnings(sweep, history) + _warnings(ledger)
+    # Without the id, a correction that a warning advises would go to the latest sweep.
+    correction = f"`spotrun results {sweep.id}{account_flags(sweep)} --set"
+    return replace(
+        sweep, warnings=[each.replace("`spotrun results --set", correction) for each in warnings]
+    )
 
 
 def _code_versions(ledger: Ledger) -> list[CodeVersion]:

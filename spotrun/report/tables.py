@@ -20,6 +20,7 @@ _POOLS_SHOWN = 5
 _METRICS_SHOWN = 3
 _ERRORS_SHOWN = 5
 _ROWS_MEASURED = 1000
+_LONGEST_WORD = 45  # as in a sweep's id
 _STATUS_STYLES = {"ok": "green", "warning": "yellow", "failed": "bold red"}
 
 
@@ -255,7 +256,7 @@ def sweeps_table(sweeps: list[Sweep]) -> RenderableType:
         value = f"{sweep.metric}={best.value}" if best else "-"
         rows.append([sweep.id, submitted, state, done, value, money(sweep.cost_usd)])
     cost = ">simulated cost" if any(sweep.simulated for sweep in sweeps) else ">cost"
-    return table(["sweep", "submitted", "state", ">succeeded", ">best", cost], rows)
+    return wide_table(["sweep", "submitted", "state", ">succeeded", "best", cost], rows)
 
 
 def _fact_list(facts: dict[str, str]) -> Table:
@@ -272,6 +273,16 @@ def streamed_table(rows: Iterator[list[str]]) -> Iterator[str]:
     widths = [max(map(len, column)) for column in zip(*first, strict=True)]
     for row in chain(first, shown):
         yield "  ".join(map(str.rjust, row, widths)).rstrip()
+
+
+def wide_table(headings: Sequence[str], rows: list[list[str]]) -> Table:
+    """Return a table that would rather overflow a narrow terminal than break an id or a word."""
+    shown = table(headings, rows)
+    for column, *cells in zip(shown.columns, headings, *rows, strict=True):
+        words = [word for cell in cells for word in cell.removeprefix(">").split()]
+        column.min_width = min(_LONGEST_WORD, max(map(len, words), default=1))
+        column.no_wrap = False
+    return shown
 
 
 def table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> Table:

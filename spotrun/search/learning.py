@@ -7,10 +7,23 @@ from collections.abc import Sequence
 
 from spotrun.ledger.records import Learned
 from spotrun.metrics.halving import badness
-from spotrun.search.experiments import Params
+from spotrun.search.experiments import Params, has_value, value_at
+from spotrun.spec.distributions import Range
 from spotrun.spec.model import Spec
 
 Results = list[tuple[Params, float | None]]  # Lower is better, and None has not finished.
+
+
+def near_the_ranges(spec: Spec, learned: Sequence[Learned]) -> list[Learned]:
+    """Leave out the results from far outside this sweep's ranges, which would mislead it."""
+    ranges = {path: axis for path, axis in spec.axes.items() if isinstance(axis, Range)}
+
+    def is_near(params: Params) -> bool:
+        values = {path: value_at(params, path) for path in ranges if has_value(params, path)}
+        numbers = {path: each for path, each in values.items() if type(each) in (int, float)}
+        return all(ranges[path].is_near(each) for path, each in numbers.items())
+
+    return [each for each in learned if is_near(each.params)]
 
 
 def on_one_scale(spec: Spec, own: Results, learned: Sequence[Learned]) -> tuple[Results, Results]:

@@ -4,6 +4,7 @@ import itertools
 import math
 from collections.abc import Iterable, Iterator, Sequence
 from random import Random
+from typing import TYPE_CHECKING
 
 from spotrun import command
 from spotrun.agent import resume_args
@@ -11,13 +12,16 @@ from spotrun.errors import InputError
 from spotrun.ledger.records import Learned, TrialDefinition
 from spotrun.ledger.replicates import shared_params
 from spotrun.search import grid
-from spotrun.search.learning import on_one_scale
+from spotrun.search.learning import Results, on_one_scale
 from spotrun.search.outcomes import Outcome, by_combination, mean_badness
 from spotrun.search.parents import as_trial, with_parents
 from spotrun.search.space import Params, Space
 from spotrun.spec.distributions import Choice, identity
 from spotrun.spec.load import SpecFile
 from spotrun.spec.model import DEFAULT_MAX_INSTANCES, Spec
+
+if TYPE_CHECKING:
+    from spotrun.search.bayes import Proposer
 
 MAX_TRIALS = 100_000
 RANDOM_START = 10  # Bayesian search samples at random until this many combinations have ended.
@@ -86,28 +90,40 @@ def _untried(
     spec: Spec, groups: dict[str, list[Outcome]], learned: Sequence[Learned]
 ) -> Iterator[Params]:
     space, seen = Space(spec), set(groups)
-    samples, proposer = space.new_samples(seen), None
+    samples = space.new_samples(seen)
     results = [
         (shared_params(each[0].definition.params, spec.repeat), mean_badness(spec, each))
         for each in groups.values()
     ]
-    ended = [result for _, result in results if result is not None]
-    has_a_result = bool(learned) or min(ended, default=math.inf) < math.inf
-    if spec.method == "bayes" and len(ended) + len(learned) >= RANDOM_START and has_a_result:
-        from spotrun.search.bayes import Proposer  # Optuna is slow to import.
-
-        results, earlier = on_one_scale(spec, results, learned)
-        proposer = Proposer(space, results, spec.seed, earlier)
+    # Every other proposal ignores the earlier sweeps, so that they cannot hold the search in place.
+    proposers = [_proposer(spec, space, results, learned)]
+    if learned:
+        proposers.append(_proposer(spec, space, results, []))
     while len(seen) != space.size:
-        combination = proposer.ask(seen) if proposer else None
+        proposer = proposers[len(seen) % len(proposers)]
+        proposal = proposer.ask(seen) if proposer else None
+        combination = next(samples, None) if proposal is None else proposal
         if combination is None:
-            combination = next(samples, None)
-            if combination is None:
-                return
-            if proposer:
-                proposer.tell(combination, None)
+            return
+        for each in filter(None, proposers):
+            if each is not proposer or proposal is None:
+                each.tell(combination, None)
         seen.add(identity(combination))
         yield combination
+
+
+def _proposer(
+    spec: Spec, space: Space, results: Results, learned: Sequence[Learned]
+) -> "Proposer | None":
+    """Return None while the search draws at random."""
+    ended = [result for _, result in results if result is not None]
+    has_a_result = bool(learned) or min(ended, default=math.inf) < math.inf
+    if spec.method != "bayes" or len(ended) + len(learned) < RANDOM_START or not has_a_result:
+        return None
+    from spotrun.search.bayes import Proposer  # Optuna is slow to import.
+
+    results, earlier = on_one_scale(spec, results, learned)
+    return Proposer(space, results, spec.seed, earlier)
 
 
 def _replicated(spec: Spec, combinations: Iterable[Params]) -> Iterator[Params]:

@@ -86,9 +86,10 @@ class _Selector:
         self._left_out: set[str] = set()
         self._venvs: dict[str, bool] = {}
         self._pulled: set[str] = set()
-        # SPOTRUN_HOME may be inside the folder, and its private key must not enter the ledger.
+        # SPOTRUN_HOME may be inside the folder. Its private key and its sweeps are not code.
         home = resources.home().resolve()
-        own = [home / name for name in ("ssh", "sandbox") if home.is_relative_to(root)]
+        names = ("ssh", "sandbox", "local", "work")
+        own = [home / name for name in names if home.is_relative_to(root)]
         self._own_folders = tuple(f"{each.relative_to(root).as_posix()}/" for each in own)
 
     def select(self) -> Selection:

@@ -44,6 +44,7 @@ def lint_warnings(spec: Spec, document: Document) -> Iterator[str]:
         for warning in _parameter_warnings(name, axis, spec.method)
     )
     yield from _command_warnings(spec)
+    yield from _unexpanded_variables(spec)
     yield from value_notes(spec)
     yield from _experiment_warnings(document.data.get("experiments") or [])
     for name, value in spec.env.items():
@@ -126,6 +127,18 @@ def _command_warnings(spec: Spec) -> Iterator[str]:
     macros = command.mentioned(line) - {*spec.parameters, *some_have}
     if "resume_args" in macros and not has_resume_args:
         yield "`${resume_args}` is always empty. Set `checkpoint.resume_args`, or remove it."
+
+
+def _unexpanded_variables(spec: Spec) -> Iterator[str]:
+    line = spec.trial_command
+    if isinstance(line, list) and not any(re.fullmatch(r"-\w*c", item) for item in line):
+        for name in dict.fromkeys(re.findall(r"\$(SPOTRUN_\w+)", " ".join(line))):
+            yield f"`${name}` stays text in a list. For a variable, write `${{envvar:{name}}}`."
+    for _, name, axis in spec.all_axes():
+        if isinstance(axis, Choice) and re.search(r"\$\{?SPOTRUN_", str(axis.values)):
+            yield f"`{name}` is passed on as written. To expand its `$`, put that in `command`."
+    if "SPOTRUN_PARENT" in str(line) and not spec.parents:
+        yield "`command` uses $SPOTRUN_PARENT, which is set only in a spec that has `from`."
 
 
 def _has_duplicates(values: list[object]) -> bool:

@@ -58,6 +58,11 @@ def updated_code(
             f"--update-code does not take the changes to {first_few(unread)} in {copy.file}. "
             "Give them with --set, or submit a new sweep."
         )
+    if data := copy.changed_data(ledger):
+        notes.append(
+            f"Files of {first_few(data)} have changed here, but the trials get the stored data. To "
+            "use the new files, submit a new sweep."
+        )
     if not (changes := copy.changes(ledger, archive)):
         same = f"{folder} is the same as version {version} of the code, so that runs again."
         return ChosenCode(archive, stored, [same, *notes])

@@ -11,14 +11,10 @@ from spotrun.aws.cloud import chosen_cloud
 from spotrun.aws.errors import as_cloud_errors
 from spotrun.errors import CloudError, InputError
 from spotrun.ledger import keys
-from spotrun.ledger.archives import (
-    DamagedArchive,
-)
-from spotrun.ledger.files import (
-    LogReader,
-    inside,
-)
+from spotrun.ledger.archives import DamagedArchive
+from spotrun.ledger.files import LogReader, inside
 from spotrun.ledger.folder import MissingObject
+from spotrun.ledger.parents import fetch_parent
 from spotrun.ledger.removal import read_removal, require_files
 from spotrun.ledger.s3 import error_code
 from spotrun.ledger.sweep import Ledger
@@ -53,7 +49,8 @@ def pull(
         to: The folder to write into. It is created if necessary.
         trial: Download only the trial with this id.
         best: Download only this many of the best trials. Give it instead of `trial`.
-        checkpoints: Also download each trial's newest checkpoint, into `checkpoint/`.
+        checkpoints: Also download each trial's newest checkpoint, into `checkpoint/`, and with
+            `from` its parent's files, into `parent/`.
 
     Returns:
         The trials' folders.
@@ -130,6 +127,8 @@ def _download(ledger: Ledger, trial: Trial, folder: Path, with_checkpoint: bool)
     with (folder / "log.txt").open("wb") as log:
         for attempt in attempts:
             log.writelines(LogReader(store, keys.trial_log(trial.id, attempt.attempt)).read_new())
+    if with_checkpoint and trial.parent:
+        fetch_parent(store, trial.parent.trial, folder / "parent")
     for tries_left in reversed(range(_TRIES)):
         stored = stored_files(ledger, trial.id, with_checkpoint=with_checkpoint)
         try:

@@ -12,6 +12,7 @@ from spotrun.errors import CloudError, InputError
 from spotrun.ledger import keys
 from spotrun.ledger.data_lock import DataLock
 from spotrun.ledger.data_users import UnusedData, unused_data
+from spotrun.ledger.index import sweeps_named
 from spotrun.ledger.lease import Lease
 from spotrun.ledger.records import Stop
 from spotrun.ledger.removal import Removal, finish_removal, read_removal, write_removal
@@ -20,7 +21,7 @@ from spotrun.ledger.store import Entry
 from spotrun.ledger.sweep import Ledger
 from spotrun.models.spending import Deletion
 from spotrun.models.sweep import Sweep, ranked
-from spotrun.planning.stored import open_ledger, read_sweep
+from spotrun.planning.stored import open_ledger, read_sweep, stored_sweeps
 from spotrun.report.wording import account_flags, counted, first_few
 from spotrun.sweeps.tally import drop_tally, keep_tally
 from spotrun.timings import timings
@@ -70,6 +71,7 @@ def rm(
     if keep_best is not None and keep_best < 1:
         raise InputError(f"`keep_best` must be at least 1, not {keep_best}. Leave it out for none.")
     cloud = chosen_cloud()
+    _require_one_sweep(cloud, sweep)
     ledger = open_ledger(cloud, sweep)
     shown = _choose(cloud, ledger, keep_best)
     _check_may_delete(ledger)
@@ -88,6 +90,16 @@ def rm(
     return replace(done, notes=[*done.notes, *notes], removed=True)
 
 
+def _require_one_sweep(cloud: Cloud | None, wanted: str) -> None:
+    """Other commands take the newest sweep of a name, but here a wrong guess cannot be undone."""
+    ids = list(stored_sweeps(cloud))
+    if wanted not in ids and len(named := sweeps_named(ids, wanted)) > 1:
+        raise InputError(
+            f"`{wanted}` could be {first_few(named)}, newest first. Give the id of the one to "
+            "remove. `spotrun list` shows their dates and results."
+        )
+
+
 def _choose(cloud: Cloud | None, ledger: Ledger, keep_best: int | None) -> _Choice:
     sweep, history = read_sweep(cloud, ledger), ledger.history
     # If the record of a launch is damaged, only its trials show that the instance is alive.
@@ -99,14 +111,17 @@ def _choose(cloud: Cloud | None, ledger: Ledger, keep_best: int | None) -> _Choi
             f"`spotrun cancel {sweep.id}{account_flags(sweep)}`."
         )
     kept = _best_trials(ledger, sweep, keep_best) if keep_best else []
-    folders = {keys.trial_folder(trial) for trial in kept}
+    needed = [keys.trial_folder(trial) for trial in kept]
+    for trial in sweep.trials:
+        if trial.id in kept and trial.parent:  # The model that it scored may be nowhere else.
+            parent = trial.parent.trial
+            needed += [keys.parent_manifest(parent), keys.parent_file(keys.trial_folder(parent))]
+    staying_prefixes = (*needed, *_CODE) if kept else ()
     going: list[Entry] = []
     staying: list[Entry] = []
     for entry in ledger.store.entries(""):
         if entry.key.startswith(_FILES):
-            folder = "/".join(entry.key.split("/")[:2]) + "/"
-            stays = kept and (folder in folders or entry.key.startswith(_CODE))
-            (staying if stays else going).append(entry)
+            (staying if entry.key.startswith(staying_prefixes) else going).append(entry)
     return _Choice(sweep, kept, going, staying)
 
 
@@ -211,6 +226,14 @@ def _notes(choice: _Choice, data: UnusedData, keep_best: int | None) -> Iterator
     if keep_best and count < keep_best:
         what = counted(count, "combination" if sweep.repeat else "trial")
         yield f"It has only {what} with both files and a metric to rank by, not {keep_best}."
+    if keep_best:
+        yield from _doubts_about_the_ranking(sweep, kept)
+    parents = [each.parent.sweep for each in sweep.trials if each.parent]
+    if parents and any(each.key.startswith(keys.PARENTS) for each in choice.going):
+        yield (
+            f"This deletes copies of files from {parents[0]} too. If `rm` has taken those there, "
+            "first download them with `spotrun pull --checkpoints`."
+        )
     if data.sharers:
         yield f"The data that it shares with {first_few(data.sharers)} stays."
     if data.unreadable:
@@ -218,6 +241,16 @@ def _notes(choice: _Choice, data: UnusedData, keep_best: int | None) -> Iterator
             f"All stored data stays, because the records of {first_few(data.unreadable)} do "
             "not show what is needed. To free it, repair or remove those first, and run `rm` again."
         )
+
+
+def _doubts_about_the_ranking(sweep: Sweep, kept: set[str]) -> Iterator[str]:
+    yield from sweep.warnings
+    values = {each.id: each.score for each in sweep.trials if each.state == "succeeded"}
+    values |= {trial: each.mean for each in sweep.combinations for trial in each.trials}
+    kept_values = {values.get(trial) for trial in kept} - {None}
+    tied = [trial for trial in values if trial not in kept and values[trial] in kept_values]
+    if tied and not sweep.removed:
+        yield f"These are as good as a trial that is kept, but are deleted: {first_few(tied)}."
 
 
 def _size(entries: list[Entry]) -> int:

@@ -48,10 +48,13 @@ def _from_log(ledger: Ledger, trial: str, warn: Callable[[str], None]) -> Iterat
     except InputError:
         warn(
             f"The values that trial {trial} printed are missing, because `metric.pattern` takes "
-            "too long. Save a simpler one with `spotrun results --set metric.pattern=... --save`."
+            f"too long. Save a simpler one with `spotrun results {ledger.manifest.id} --set "
+            "metric.pattern=... --save`."
         )
         return
-    for count, value in enumerate(printed, start=1):
+    ends = [each for each in ledger.history.attempts(trial) if isinstance(each, End)]
+    inherited = next((each.summary.skipped for each in ends[:1] if each.summary), 0)
+    for count, value in enumerate(printed, start=inherited + 1):
         yield Row(count, {job.metric_name or "": value})
 
 

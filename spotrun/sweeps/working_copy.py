@@ -5,10 +5,13 @@ import tarfile
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from spotrun.errors import InputError
 from spotrun.ledger.sweep import Ledger
+from spotrun.planning.inputs import Data
 from spotrun.planning.prepared import files_to_ship
+from spotrun.ship.data import LocalData
 from spotrun.ship.selection import Selection, unreadable
 from spotrun.spec.load import SpecFile, load_spec
 
@@ -23,6 +26,7 @@ class WorkingCopy:
     overrides: list[str]
     source: SpecFile
     selection: Selection
+    data: Data
 
     @classmethod
     def read(
@@ -33,7 +37,13 @@ class WorkingCopy:
         kept = [*stored.overrides, *filter(changes_code, overrides)]
         file = Path(named) if named else _find_spec(ledger, kept)
         source = load_spec(file, kept)
-        return cls(file.absolute(), kept, source, files_to_ship(source, file)[0])
+        manifest = ledger.manifest
+        if not named and _marks_of(source.document.data) != _marks_of(manifest.spec):
+            raise InputError(
+                f"{file} seems to describe another sweep now, because its `name` or `from` differs "
+                f"from that of {manifest.id}. Name the spec to use with --spec FILE."
+            )
+        return cls(file.absolute(), kept, source, *files_to_ship(source, file))
 
     def changes(self, ledger: Ledger, archive: Path) -> list[str]:
         """Return the keys and the files that differ from the sweep's newest code."""
@@ -44,11 +54,23 @@ class WorkingCopy:
         except OSError as error:
             raise unreadable(error) from error
 
+    def changed_data(self, ledger: Ledger) -> list[str]:
+        """Return the data sets that have been written to since the sweep stored its copy."""
+        manifest = ledger.manifest
+        if manifest.is_local:  # It uses the folders themselves.
+            return []
+        return [
+            f"`data.{each.name}`"
+            for each in self.data
+            if isinstance(each, LocalData)
+            and any(os.path.getmtime(each.root / name) > manifest.created_at for name in each.sizes)
+        ]
+
     def unread_changes(self, ledger: Ledger) -> list[str]:
         """Return the other keys that have been edited, which an update does not take."""
         written = self.source.document.data
         skipped = {*CODE_KEYS, *_ONLY_FOR_SHIPPING}
-        if self.source.spec.parents:  # These were rewritten when the parents were found.
+        if ledger.manifest.spec.get("from"):  # These were rewritten when the parents were found.
             skipped |= {"from", "experiments", "parameters", "repeat"}
         specs = [ledger.manifest.spec, ledger.settings.spec]
         return [
@@ -60,6 +82,11 @@ class WorkingCopy:
 
 def changes_code(assignment: str) -> bool:
     return assignment.partition("=")[0].partition(".")[0].strip() in CODE_KEYS
+
+
+def _marks_of(written: dict[str, Any]) -> tuple[object, bool]:
+    """Return what tells one sweep's spec from the next one's, which often takes over its file."""
+    return written.get("name"), bool(written.get("from"))
 
 
 def _find_spec(ledger: Ledger, overrides: list[str]) -> Path:

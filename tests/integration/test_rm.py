@@ -1,5 +1,6 @@
 """`rm`: what it deletes, what it must leave, and being killed or raced."""
 
+import io
 import itertools
 import json
 import threading
@@ -10,12 +11,14 @@ from dataclasses import replace
 import pytest
 from helpers import cli, cli_json, make_launch, project, shown_by, write
 from local import this_machine
+from rich.console import Console
 from stored_sweeps import HOUR, restore_released, store_sweep
 
 import spotrun
 from spotrun.aws.buckets import ensure_bucket
 from spotrun.aws.cloud import Cloud
 from spotrun.aws.policies import policy
+from spotrun.cli.output import show
 from spotrun.ledger import keys
 from spotrun.ledger.data_lock import DataLock, storing_data
 from spotrun.ledger.folder import FolderStore
@@ -23,6 +26,7 @@ from spotrun.ledger.journal import Journal
 from spotrun.ledger.records import FORMAT, Claim, dump
 from spotrun.ledger.removal import read_removal
 from spotrun.planning.stored import local_bucket
+from spotrun.report.tables import sweeps_table
 from spotrun.sandbox.permissions import allows
 from spotrun.sandbox.required_permissions import Need
 
@@ -248,3 +252,31 @@ def test_a_mistake_deletes_nothing(bucket, sweep, keep_best):
     with pytest.raises(spotrun.InputError):
         spotrun.rm(sweep, keep_best=keep_best)
     assert not read_removal(ledger.store)
+
+
+def test_a_name_that_two_sweeps_have_is_refused(bucket):
+    older, newer = (store_sweep(bucket, "same").manifest.id for _ in range(2))
+    with pytest.raises(spotrun.InputError, match="Give the id of the one to remove"):
+        spotrun.rm("same")
+    spotrun.rm(older)
+    assert (spotrun.status(older).removed, spotrun.status(newer).removed) == (True, False)
+
+
+def test_keep_best_shows_a_tie_and_a_doubt_with_the_command_for_this_sweep(tmp_path, monkeypatch):
+    text = """
+        command: echo loss=${first}; echo loss=${last}
+        experiments: [{first: 5, last: 2}, {first: 1, last: 3}, {first: 4, last: 2}]
+        metric: {name: loss}
+    """
+    with this_machine(tmp_path, monkeypatch):
+        sweep = spotrun.submit(project(tmp_path / "code", text)).id
+        doubt, tie = spotrun.rm(sweep, keep_best=1, confirm=lambda _: False).notes
+    assert f"`spotrun results {sweep} --local --set metric.summary=best --save`" in doubt
+    assert tie.endswith("but are deleted: 0003.")
+
+
+def test_a_narrow_terminal_breaks_no_id(bucket):
+    sweep = store_sweep(bucket, "a-rather-long-name-for-a-sweep").manifest.id
+    screen = Console(width=50, file=io.StringIO())
+    show(sweeps_table(spotrun.list_sweeps()), on=screen)
+    assert {sweep, "finished", "loss=0"} <= set(screen.file.getvalue().split())

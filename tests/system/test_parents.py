@@ -1,10 +1,11 @@
 """`from` and `learn_from`, which build on stored sweeps."""
 
+import os
 import shutil
 from pathlib import Path
 
 import pytest
-from helpers import ends, log_of, project, write
+from helpers import ends, log_of, project, wait_for, write
 from local import this_machine
 from stored_sweeps import restore_released
 
@@ -12,6 +13,7 @@ import spotrun
 from spotrun.aws.buckets import ensure_bucket
 from spotrun.aws.cloud import Cloud
 from spotrun.ledger import keys
+from spotrun.ledger.parents import ParentCopy
 from spotrun.ship.archives import pack_code
 from spotrun.ship.selection import select_files
 
@@ -84,6 +86,66 @@ def test_each_replicate_of_the_best_combinations_continues_from_its_own_parent(b
     assert "reported no `loss` of its own" in sweep.warnings[0]
     [folder] = spotrun.pull(to=tmp_path / "pulled", trial="4")
     assert (folder / "output/out/state").read_text() == "3 1\n"
+    assert spotrun.rm(sweep.id, keep_best=1).kept == ["0001", "0002"]
+    [folder] = spotrun.pull(to=tmp_path / "pulled", trial="2", checkpoints=True)
+    assert (folder / "parent/output/model.pt").read_text() == "model of 2 1\n"
+    assert sorted(each.name for each in Path(sweep.location).glob("parents/*.json")) == [
+        "0003.json",
+        "0004.json",
+    ]
+
+
+def test_a_continued_trial_is_judged_and_listed_only_beyond_its_parents_values(base, tmp_path):
+    text = """
+        command: |
+          cd $SPOTRUN_CHECKPOINT; [ -e state ] || { echo 1 >state; echo old >$SPOTRUN_OUTPUT/m.pt; }
+          mkdir -p step-2; touch step-2/weights; ln -sfn step-2 last
+          for _ in 1 2 3; do echo '{"loss": ${x}}' >>$SPOTRUN_METRICS; echo acc=${x}; done
+        metric: {name: loss}
+        trial: {gpus: 1}
+    """
+    first = spotrun.submit(child(tmp_path, text + "    parameters: {x: [1, 2, 3, 4]}"))
+    longer = text + f"    from: {{sweep: {first.id}, best: 4, continue: true}}\n        "
+    waiting = longer.replace("cd $", "sleep 1; cd $")
+    halving = "early_terminate: {type: hyperband, min_iter: 2, eta: 4}"
+    sweep = spotrun.submit(child(tmp_path, waiting + halving))
+    assert [each.state for each in sweep.trials] == ["succeeded"] * 4
+
+    linked = f"command: cat $SPOTRUN_PARENT/checkpoint/last/weights\nfrom: {first.id}"
+    assert planned(tmp_path, linked) == [{"x": 1}]
+
+
+def test_a_stopped_trial_says_which_outputs_are_its_parents_and_counts_on(base, tmp_path):
+    text = """
+        command: echo new >out/state; echo loss=1; sleep 99
+        from: {sweep: base, trials: 3, continue: true}
+        checkpoint: out/
+        metric: {name: loss}
+    """
+    spotrun.submit(child(tmp_path, text), detach=True)
+    wait_for(lambda: "loss=1" in "".join(spotrun.logs()))
+    sweep = spotrun.cancel(trials=["1"])
+    assert any("still its parent's: 'model.pt'." in each for each in sweep.warnings)
+    assert [(row["step"], row["loss"]) for row in spotrun.history()] == [(2, 1)]
+
+
+@pytest.mark.parametrize(
+    ("text", "note"),
+    [
+        ("command: [cat, $SPOTRUN_PARENT/params.json]\nfrom: base", "${envvar:SPOTRUN_PARENT}"),
+        ("parameters: {init: $SPOTRUN_PARENT/a}\nfrom: base", "`init` is passed on as written"),
+        ("command: cat $SPOTRUN_PARENT/a", "only in a spec that has `from`"),
+    ],
+)
+def test_the_plan_says_where_the_parents_folder_would_not_be_filled_in(base, tmp_path, text, note):
+    assert any(note in each for each in spotrun.plan(child(tmp_path, text)).notes)
+
+
+def test_the_stored_files_of_a_sweep_are_neither_data_nor_code(base, tmp_path):
+    with pytest.raises(spotrun.InputError, match="Use `from` instead"):
+        spotrun.plan(child(tmp_path, f"data: {{model: {base.location}trials}}"))
+    home = Path(os.environ["SPOTRUN_HOME"])
+    assert not [name for name in select_files(home).sizes if name.startswith("local/")]
 
 
 def test_a_search_keeps_parents_apart_whose_parameters_are_all_overridden(base, tmp_path):
@@ -192,7 +254,7 @@ def test_sweeps_of_the_released_formats_can_be_built_on_updated_and_removed(
 
     assert planned(tmp_path, f"from: {{sweep: {one}, continue: true}}")[0]["loss"] == 0.25
     assert len(planned(tmp_path, f"from: {{sweep: {two}, best: 2}}")) == 4
-    search = "method: bayes\nmetric: {name: loss}\nparameters: {x: {min: 1, max: 50}}"
+    search = "method: bayes\nmetric: {name: loss}\nparameters: {x: {min: -500, max: 500}}"
     notes = spotrun.plan(child(tmp_path, f"{search}\nlearn_from: {two}")).notes
     assert f"The search starts from 7 results of {two}." in notes
     text = f"""
@@ -200,6 +262,9 @@ def test_sweeps_of_the_released_formats_can_be_built_on_updated_and_removed(
         from: {{sweep: {three}, continue: true}}
     """
     assert log_of(spotrun.submit(child(tmp_path, text)), "1") == "1 30\n7\n"
+    with monkeypatch.context() as patch, pytest.raises(spotrun.InputError, match="parent take"):
+        patch.setattr(ParentCopy, "size", 100 * 2**30)
+        spotrun.submit(child(tmp_path, text), overrides=["fleet.disk=150GB"])
 
     monkeypatch.chdir(project(tmp_path / "new", "name: recorded\ncommand: echo loss=0").parent)
     updated = spotrun.resume(one, update_code=True)

@@ -30,7 +30,7 @@ def local(tmp_path, monkeypatch, own_home):
 
 def notes_of_resume(**options):
     plans = []
-    with pytest.raises(spotrun.SpotrunError, match="Nothing was started"):
+    with pytest.raises(spotrun.SpotrunError, match=r"Nothing was (started|rented)"):
         spotrun.resume(confirm=plans.append, **options)
     return "\n".join(plans[0].notes)
 
@@ -105,7 +105,7 @@ def buggy_sweep(tmp_path, more):
     return spec
 
 
-def fix_while_it_runs(tmp_path, **options):
+def fix_while_it_runs(tmp_path):
     wait_for((tmp_path / "began").exists)
     write(tmp_path / "code", {"train.sh": "echo fixed"})
 
@@ -113,7 +113,7 @@ def fix_while_it_runs(tmp_path, **options):
         if len(sweep.code_versions) == 2:
             (tmp_path / "go").touch()
 
-    return spotrun.resume(update_code=True, on_update=let_it_fail, **options)
+    return spotrun.resume(update_code=True, on_update=let_it_fail)
 
 
 def assert_each_succeeded_on_the_new_code(sweep):
@@ -135,7 +135,9 @@ def test_live_instances_are_replaced_and_their_failures_run_again(sandbox, tmp_p
 
 def test_a_detached_local_update_outlasts_the_old_agent(local, tmp_path):
     spotrun.submit(buggy_sweep(tmp_path, "trial: {gpus: 2}"), detach=True)
-    assert fix_while_it_runs(tmp_path, detach=True).state == "running"
+    wait_for((tmp_path / "began").exists)
+    write(tmp_path / "code", {"train.sh": "echo fixed"})
+    assert spotrun.resume(update_code=True, detach=True).state == "running"
     (tmp_path / "go").touch()
     assert_each_succeeded_on_the_new_code(wait_for(has_finished))
 
@@ -174,3 +176,50 @@ def test_cancelled_trials_stop_with_their_outputs_and_the_others_go_on(local, tm
     assert (folder / "output/model.pt").read_text() == "saved\n"
     assert "had already succeeded" in shown_by("cancel", "--trial", "2").stdout
     assert ends(spotrun.resume(retry_failed=True)) == ends(sweep)
+
+
+def test_a_spec_that_has_become_the_next_sweeps_is_not_taken(local, tmp_path):
+    spotrun.submit(project(tmp_path / "code", "name: train\ncommand: 'false'"))
+    project(tmp_path / "code", "name: score\ncommand: 'true'")
+    with pytest.raises(spotrun.InputError, match="describe another sweep now"):
+        spotrun.resume(update_code=True)
+
+
+def test_broken_new_code_stops_the_sweep_despite_old_successes_and_a_cancelled_trial(
+    local, tmp_path
+):
+    text = f"command: 'true'\nparameters: {{n: {list(range(30))}}}\ntrial: {{gpus: 2}}"
+    spotrun.submit(project(tmp_path / "code", text), first=1)
+    spotrun.cancel(trials=[next(t.id for t in spotrun.status().trials if not t.attempts)])
+    project(tmp_path / "code", text.replace("true", "false"))
+    sweep = spotrun.resume(update_code=True)
+    assert sweep.state == "failed" and "of the updated code all failed" in sweep.reason
+    assert sum(each.state == "pending" for each in sweep.trials) > 15
+
+
+def test_a_checkpoint_outlasts_a_broken_fix_and_is_left_if_the_new_code_cannot_load_it(
+    local, tmp_path
+):
+    def spec(second):
+        text = f"""
+            command: cd $SPOTRUN_CHECKPOINT; {second}
+            parameters: {{n: [1, 2]}}
+        """
+        return project(tmp_path / "code", text)
+
+    spotrun.submit(spec("echo ${n} >state; false"))
+    spec("false")
+    assert ends(spotrun.resume(update_code=True))[0] == ["failed", "unresumable", "failed"]
+    spec("if [ ${n} = 1 ]; then cat state; else test ! -e state; fi")
+    sweep = spotrun.resume(update_code=True)
+    assert [each[3:] for each in ends(sweep)] == [["succeeded"], ["unresumable", "succeeded"]]
+    [older] = [each for each in sweep.warnings if "an earlier version" in each]
+    assert "0001" in older and "0002" not in older
+
+
+def test_the_plan_says_that_changed_data_is_not_stored_again(sandbox, tmp_path):
+    write(tmp_path, {"set/rows": "bad"})
+    sweep = spotrun.submit(project(tmp_path / "code", "command: 'false'\ndata: {d: ../set}"))
+    assert "have changed here" not in notes_of_resume(sweep=sweep.id, update_code=True)
+    write(tmp_path, {"set/rows": "good"})
+    assert "`data.d` have changed here" in notes_of_resume(sweep=sweep.id, update_code=True)

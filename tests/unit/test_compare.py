@@ -169,6 +169,11 @@ def test_the_verdict_goes_by_the_cheaper_provider():
     assert dear.spot == spotrun.compare(**options).spot
 
 
+def test_a_price_that_may_be_for_the_card_to_buy_is_converted():
+    found = spotrun.compare(rent_price=0.4, **PLAIN | {"gpu_hours": 200, "rent": "T4", "speed": 4})
+    assert any("give --rent-price 0.10 instead" in each for each in found.warnings)
+
+
 def test_the_other_provider_pays_for_a_sweep_s_idle_time_too():
     half_idle = sweep_of([("g4dn.xlarge", 1, 2)])
     assert compare_sweep(half_idle, {}, rent_price=1).other_provider.cost_usd.likely == approx(2)

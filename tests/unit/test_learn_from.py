@@ -5,6 +5,7 @@ from statistics import median
 import pytest
 
 from spotrun.ledger.records import Learned
+from spotrun.search.learning import near_the_ranges
 from spotrun.search.outcomes import Outcome
 from spotrun.search.trials import next_trials
 from spotrun.spec.model import Spec
@@ -22,7 +23,8 @@ def earlier(best, sign=1, offset=0, **others):
 
 
 def proposed(spec, learned, outcomes=()):
-    return [each.params for each in next_trials(spec, list(outcomes), 8, learned)]
+    """Of the next trials, those that go by the earlier results."""
+    return [each.params for each in next_trials(spec, list(outcomes), 16, learned)][::2]
 
 
 @pytest.mark.parametrize(("goal", "sign"), [("minimize", 1), ("maximize", -1)])
@@ -44,6 +46,24 @@ def test_the_first_trials_are_near_the_earlier_best(written, best, expected, goa
 def test_a_wider_range_is_explored_beside_the_earlier_best_and_not_where_it_was_poor():
     values = [each["x"] for each in proposed(bayes({"x": {"min": 0.0, "max": 300.0}}), earlier(80))]
     assert any(abs(x - 80) < 10 for x in values) and max(values) > 100 and min(values) > 50
+
+
+def test_results_from_far_outside_a_range_are_left_out():
+    def used(written):
+        values = [each.params["x"] for each in near_the_ranges(bayes({"x": written}), earlier(0))]
+        return min(values), max(values)
+
+    assert used({"min": 40.0, "max": 60.0}) == (35, 65)
+    assert used({"distribution": "log_uniform_values", "min": 2, "max": 31}) == (2, 61)
+    assert used({"values": [1, 2]}) == (0, 100)
+
+
+def test_a_search_finds_its_own_best_although_the_earlier_results_mislead():
+    spec, outcomes = bayes({"x": {"min": 0.0, "max": 100.0}}), []
+    while len(outcomes) < 40:
+        trials = next_trials(spec, outcomes, 4, earlier(90))
+        outcomes += [Outcome(each, "succeeded", abs(each.params["x"] - 10)) for each in trials]
+    assert sum(each.value < 5 for each in outcomes) >= 5
 
 
 def test_parameters_and_categories_that_only_one_sweep_has_are_passed_over():

@@ -26,7 +26,7 @@ from spotrun.backends.ec2.offers import (
 from spotrun.cost.offers import Offer
 from spotrun.ledger.s3 import AWS_ERRORS, error_code
 from spotrun.policy.launches import fits_quota
-from spotrun.policy.pools import Pool
+from spotrun.policy.pools import Pool, slots
 from spotrun.policy.ranking import Ranking
 from spotrun.policy.snapshot import Limits
 from spotrun.spec.load import SpecFile
@@ -59,7 +59,7 @@ class RegionChecks:
                 groups = network.choose_groups(check_log, fleet, region, vpc, address)
         with check_log.about("image"):
             images = self._images(region)
-        disk_gb = self._disk_gb(images, math.ceil(limits.data_gb))
+        disk_gb = self._disk_gb(images, limits, trials)
         offers = [offer for offer in offers if offer.zone in subnets]
         if subnets and not offers:
             check_log.fail(
@@ -100,15 +100,21 @@ class RegionChecks:
             self.check_log.ok("image", f"{image.id}, {image.root_gb}GB: {image.name}")
         return images
 
-    def _disk_gb(self, images: dict[str, Image], data_gb: int) -> int:
+    def _disk_gb(self, images: dict[str, Image], limits: Limits, trials: int) -> int:
+        data_gb, parent_gb = math.ceil(limits.data_gb), math.ceil(limits.parent_gb)
         root_gb = max((image.root_gb for image in images.values()), default=0)
-        roomy_gb = max(DEFAULT_DISK_GB, root_gb + data_gb + _FREE_DISK_GB)
+        most_slots = max(len(slots(each.type, self.source.spec.trial)) for each in self.listed)
+        # Half as much again is for the copy that is made to save a checkpoint.
+        parents_gb = math.ceil(1.5 * limits.parent_gb * min(trials, most_slots))
+        roomy_gb = max(DEFAULT_DISK_GB, root_gb + data_gb + parents_gb + _FREE_DISK_GB)
         roomy_gb += container_gb(self.source)
         disk_gb = math.ceil(self.source.spec.fleet.disk or roomy_gb)
-        if disk_gb < root_gb + data_gb:
+        if disk_gb < (least_gb := root_gb + data_gb + parent_gb):
             what = "the image and `data` take" if data_gb else "the image alone takes"
+            if parent_gb:
+                what = "the image, any `data` and the files of one trial's parent take"
             raise self.source.document.error(
-                ("fleet", "disk"), f"{what} {root_gb + data_gb}GB. Ask for more than that."
+                ("fleet", "disk"), f"{what} {least_gb}GB. Ask for more than that."
             )
         return disk_gb
 
