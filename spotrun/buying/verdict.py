@@ -131,7 +131,7 @@ class Verdict:
                 "time. Longer sweeps rent for less an hour, so try --gpu-hours with no sweep."
             )
         rent_price, card, speed = self.terms.rent_price, self.bought.gpu, self.figures.speed
-        if rent_price and speed and card != self.rented:
+        if rent_price and speed and card != self.rented and not 0.9 < speed.likely < 1.1:
             yield (
                 f"--rent-price is taken as the price of the {self.rented.name}. If it is for the "
                 f"{card.name}, which is about {number(speed.likely)} times as fast, give "

@@ -100,7 +100,7 @@ def board_view(board: Board) -> RenderableType:
     return Group(
         *(tables.headline(sweep, with_warnings=False) for sweep in sweeps),
         "",
-        tables.wide_table(headings, rows),
+        tables.WideTable(headings, rows, optional=[">time", "code", "parent", ">cost"]),
         *(tables.text(each, "dim") for each in notes),
         *(tables.text(f"Warning: {each}", "yellow") for each in board_warnings(board)),
     )

@@ -2,9 +2,11 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from itertools import chain, islice
 
-from rich.console import Group, RenderableType
+from rich.cells import cell_len
+from rich.console import Console, ConsoleOptions, Group, RenderableType, RenderResult
 from rich.table import Column, Table
 from rich.text import Text
 
@@ -20,6 +22,7 @@ _POOLS_SHOWN = 5
 _METRICS_SHOWN = 3
 _ERRORS_SHOWN = 5
 _ROWS_MEASURED = 1000
+_COLUMN_GAP = 2
 _LONGEST_WORD = 45  # as in a sweep's id
 _STATUS_STYLES = {"ok": "green", "warning": "yellow", "failed": "bold red"}
 
@@ -256,7 +259,8 @@ def sweeps_table(sweeps: list[Sweep]) -> RenderableType:
         value = f"{sweep.metric}={best.value}" if best else "-"
         rows.append([sweep.id, submitted, state, done, value, money(sweep.cost_usd)])
     cost = ">simulated cost" if any(sweep.simulated for sweep in sweeps) else ">cost"
-    return wide_table(["sweep", "submitted", "state", ">succeeded", "best", cost], rows)
+    headings = ["sweep", "submitted", "state", ">succeeded", "best", cost]
+    return WideTable(headings, rows, optional=[">succeeded", "submitted"])
 
 
 def _fact_list(facts: dict[str, str]) -> Table:
@@ -275,14 +279,36 @@ def streamed_table(rows: Iterator[list[str]]) -> Iterator[str]:
         yield "  ".join(map(str.rjust, row, widths)).rstrip()
 
 
-def wide_table(headings: Sequence[str], rows: list[list[str]]) -> Table:
-    """Return a table that would rather overflow a narrow terminal than break an id or a word."""
-    shown = table(headings, rows)
-    for column, *cells in zip(shown.columns, headings, *rows, strict=True):
-        words = [word for cell in cells for word in cell.removeprefix(">").split()]
-        column.min_width = min(_LONGEST_WORD, max(map(len, words), default=1))
-        column.no_wrap = False
-    return shown
+@dataclass(frozen=True)
+class WideTable:
+    """A table that breaks no id or word. In a narrow terminal, it drops `optional` columns."""
+
+    headings: list[str]
+    rows: list[list[str]]
+    optional: Sequence[str] = ()  # in the order in which they go
+
+    def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
+        columns = list(zip(self.headings, *self.rows, strict=True))
+        room, dropped = options.max_width + _COLUMN_GAP, []
+        for heading in self.optional:
+            is_too_wide = sum(_longest_word(each) + _COLUMN_GAP for each in columns) > room
+            if is_too_wide and heading in self.headings:
+                columns = [each for each in columns if each[0] != heading]
+                dropped.append(heading.removeprefix(">"))
+        headings, *rows = zip(*columns, strict=True)
+        shown = table(headings, rows)
+        if sum(max(map(cell_len, each)) + _COLUMN_GAP for each in columns) > room:
+            for column, cells in zip(shown.columns, columns, strict=True):
+                column.width, column.no_wrap = _longest_word(cells), False
+            shown.width = sum(_longest_word(each) + _COLUMN_GAP for each in columns) - _COLUMN_GAP
+        yield shown
+        if dropped:
+            yield text(f"A wider terminal also shows {', '.join(dropped)}.", "dim")
+
+
+def _longest_word(column: Sequence[str]) -> int:
+    words = [word for cell in [column[0].removeprefix(">"), *column[1:]] for word in cell.split()]
+    return min(_LONGEST_WORD, max(map(cell_len, words), default=1))
 
 
 def table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> Table:
