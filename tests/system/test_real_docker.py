@@ -216,7 +216,8 @@ def test_local_runs_in_containers_with_the_users_own_data(guest, tmp_path):
 
 def run_as_instance(guest, bundle, job):
     ledger, assignment = new_sweep(bundle, job)
-    guest.run("rm -rf .spotrun")
+    # Shipping waits for the sign of the watchdog, which is switched off here.
+    guest.run("rm -rf .spotrun; touch .spotrun-watchdog")
     bundle = replace(bundle, client_key=CLIENT_KEY)
     ship(guest.host, bundle, assignment, TIMEOUT_S, threading.Event())
     wait_for(lambda: guest.run("ls .spotrun/exited 2>/dev/null"), TIMEOUT_S)
