@@ -90,6 +90,7 @@ def test_a_trial_that_fills_the_disk_outside_its_folders_gets_one_more_instance(
     assert "during two of its attempts" in sweep.warnings[0]
 
 
+@pytest.mark.slow
 def test_a_trial_is_not_failed_for_the_room_that_its_checkpoints_copy_takes(
     tmp_path, small_disk, inject
 ):

@@ -147,6 +147,7 @@ def test_with_expired_credentials_instances_finish_and_end_themselves(
     assert ends(spotrun.status(sweep_id)) == [["succeeded"]] * 2
 
 
+@pytest.mark.slow
 def test_failed_submissions_leave_no_more_behind_than_one(tmp_path, inject):
     def inventory():
         return (

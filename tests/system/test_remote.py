@@ -125,6 +125,7 @@ def test_a_failure_to_turn_off_cpu_bursting_is_an_error(sandbox):
             stop_bursting(cloud, "us-east-1", "i-1")
 
 
+@pytest.mark.slow
 def test_the_requests_of_a_submit_that_only_watches_count_in_the_budget(tmp_path, start_submit):
     process, name = start_submit(project(tmp_path, f"command: {until_file('~/never')}"), "--remote")
     until(name, lambda s: s.trials[0].state == "running")

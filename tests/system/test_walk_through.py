@@ -53,10 +53,10 @@ def test_the_walk_through_leads_from_a_bug_to_an_evaluated_model(place, tmp_path
     printed = follow(folder)
     coarse, fine, longer, evaluated = map(spotrun.status, ["coarse", "fine", "longer", "evaluate"])
 
-    assert ends(coarse) == [["succeeded"], ["failed", "succeeded"]] * 2
-    assert [each.code_version for each in coarse.trials] == [1, 2, 1, 2]
+    assert ends(coarse) == [["succeeded"], ["failed", "succeeded"]] * 5
+    assert [each.code_version for each in coarse.trials] == [1, 2] * 5
     assert "mix versions" in printed["spotrun resume coarse --update-code"]
-    assert f"starts from 4 results of {coarse.id}" in printed["spotrun submit fine.yaml"]
+    assert f"starts from 10 results of {coarse.id}" in printed["spotrun submit fine.yaml"]
 
     best_three = sorted(fine.trials, key=lambda each: each.score)[:3]
     for trial, parent in zip(longer.trials, best_three, strict=True):
