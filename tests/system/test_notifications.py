@@ -106,8 +106,10 @@ def test_a_detached_agents_failed_post_shows_in_status(tmp_path, server, local):
 
 @pytest.mark.slow
 def test_the_background_scheduler_goes_on_after_its_agent_leaves(tmp_path, server, local):
-    name = spotrun.submit(spec(tmp_path, BAYES, command=gated(tmp_path)), detach=True).id
-    until(name, all_running)
+    # Only a search that has more trials to choose keeps a scheduler.
+    search = "method: bayes\nrun_cap: 20\nmetric: {name: loss}\nparameters: {x: {min: 0, max: 99}}"
+    name = spotrun.submit(spec(tmp_path, search, command=gated(tmp_path)), detach=True).id
+    until(name, lambda sweep: any(each.state == "running" for each in sweep.trials))
     procfs.send(local_agents(), 15)
     until(name, lambda sweep: len(sweep.hosts) == 2)
     (tmp_path / "go").touch()
