@@ -6,29 +6,25 @@ import shutil
 import threading
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
 from spotrun import command
 from spotrun.agent import own_machine, resume_args
+from spotrun.agent.attempt_context import AttemptContext
 from spotrun.agent.backoff import Backoff
 from spotrun.agent.checkpoints import Checkpoints
-from spotrun.agent.disk import DISK_IS_FULL, Disk
-from spotrun.agent.early_stopping import EarlyStopper
+from spotrun.agent.diagnosis import Diagnosis, Ending
 from spotrun.agent.health import Broken
-from spotrun.agent.memory import oom_kills
 from spotrun.agent.metric_files import MetricFiles
 from spotrun.agent.metric_reader import MetricReader
 from spotrun.agent.outputs import Outputs
 from spotrun.agent.queue import Work
 from spotrun.agent.retry import with_retries
-from spotrun.agent.runtimes.base import Runtime, TrialProcess
+from spotrun.agent.runtimes.base import TrialProcess
 from spotrun.agent.runtimes.environment import write_shell_settings
-from spotrun.agent.shutdown import Shutdown
 from spotrun.agent.spool import SpooledResult
 from spotrun.agent.trial_log import TrialLog
-from spotrun.agent.uploads import Uploader
 from spotrun.agent.workspace import Workspace
 from spotrun.agent.written_files import rules_of
 from spotrun.ledger import keys
@@ -36,38 +32,19 @@ from spotrun.ledger.archives import DamagedArchive, Location
 from spotrun.ledger.errors import STORE_ERRORS
 from spotrun.ledger.files import bad_checkpoints
 from spotrun.ledger.parents import DamagedParent, fetch_parent
-from spotrun.ledger.records import GOOD_ENDS, OWN_FAILURES, End, EndReason, Job
+from spotrun.ledger.records import GOOD_ENDS, End, EndReason
 from spotrun.metrics.readings import MetricState
 
-_CANNOT_START = 127
 _LOG = "log"
 _FIRST_LOG_UPLOAD_S = 3
 _SLOWEST_LOG_UPLOAD_S = 30  # for each slot, so that an instance's requests do not grow with them
 _FIRST_CHECKPOINT_S = 4
-_SIGKILLED = 137
-
-
-@dataclass(frozen=True)
-class AttemptContext:
-    """What all of an instance's attempts share."""
-
-    uploader: Uploader
-    disk: Disk
-    job: Job
-    slots: int
-    shutdown: Shutdown
-    runtime: Runtime
-    check_health: Callable[[], None]
-    judge: EarlyStopper
-    secrets: list[str]
-    may_share_disk_with_ledger: bool = False
 
 
 class Attempt:
     def __init__(self, around: AttemptContext, work: Work, space: Workspace) -> None:
         store, job, claim = around.uploader.store, around.job, work.claim
         self.claim = claim
-        self.broken: Broken | None = None
         self.disowned = False  # someone else has ended it
         self.filled_disk = False
         self.is_cancelled = False
@@ -96,16 +73,15 @@ class Attempt:
         self._outputs = Outputs(around.uploader, work, space, job, self._log)
         self._syncers: list[threading.Thread] = []
         self._started_at = self._ended_at = self._active_at = claim.started_at
-        self._reason: EndReason = "failed"
-        self._exit_status: int | None = _CANNOT_START
-        self._left_in_order = False
-        self._disk_was_full = self._had_copy_aside = False
-        self._met_full_disk = any(isinstance(e, End) and e.disk_was_full for e in work.earlier)
-        if self._met_full_disk:
+        self._ending = Ending()
+        self._diagnosis = Diagnosis(around, work, space, self._checkpoints, self._log, self._ending)
+        if self._diagnosis.met_full_disk:
             self._checkpoints.room_factor = 2  # for the trial's own next save too
-        self._folder_error: OSError | None = None
         self._log_bytes = 0
-        self._oom_kills_before = oom_kills()
+
+    @property
+    def broken(self) -> Broken | None:
+        return self._ending.broken
 
     @property
     def saved_at(self) -> float | None:
@@ -116,7 +92,7 @@ class Attempt:
         return self._checkpoints.newest_bytes
 
     def disk_bytes(self) -> int:
-        self._had_copy_aside |= self._space.staging.exists()
+        self._ending.had_copy_aside |= self._space.staging.exists()
         return self._space.disk_bytes()
 
     def sync_now(self) -> None:
@@ -128,7 +104,7 @@ class Attempt:
         try:
             env = self._prepare(env)
         except OSError as error:
-            self._folder_error = error
+            self._ending.folder_error = error
         else:
             if self._restore():
                 if self._is_resumed:
@@ -196,7 +172,7 @@ class Attempt:
     def _start(self, argv: list[str], env: dict[str, str]) -> None:
         self._started_at = self._ended_at = self._active_at = time.time()
         if self._around.shutdown.begun:
-            self._reason, self._exit_status = "interrupted", None
+            self._ending.reason, self._ending.exit_status = "interrupted", None
             return
         try:
             process = self._around.runtime.start(argv, self._space, env, self._take_output)
@@ -204,8 +180,8 @@ class Attempt:
             self._log.say(f"Cannot start {argv[0]}: {error.strerror}.")
             return
         except Broken as broken:
-            self._exit_status = None
-            self._blame_instance(broken)
+            self._ending.exit_status = None
+            self._diagnosis.blame_instance(broken)
             return
         # Two threads, so that a long upload of one kind does not hold up the other.
         for sync in (self._sync_logs, partial(self._sync_checkpoint, process)):
@@ -223,14 +199,14 @@ class Attempt:
             place.parent.mkdir(parents=True, exist_ok=True)
             shutil.copyfile(file, place)
         end = self._spooled = result.end
-        self._left_in_order = True
+        self._ending.left_in_order = True
         self._log.warnings = end.warnings
-        self._reason, self._exit_status = end.reason, end.exit_status
+        self._ending.reason, self._ending.exit_status = end.reason, end.exit_status
         self._started_at, self._ended_at = end.started_at, end.ended_at
 
     def result(self) -> SpooledResult | None:
         """What is worth keeping, if it cannot be saved now."""
-        if self._reason not in GOOD_ENDS or self._may_be_cut_short():
+        if self._ending.reason not in GOOD_ENDS or self._may_be_cut_short():
             return None
         return SpooledResult(self._end(), self._checkpoints.files.all() | {_LOG: self._space.log})
 
@@ -244,23 +220,23 @@ class Attempt:
             self._log.warn(f"Not all of its files could be collected: {error}.")
         self._log_bytes = with_retries(self._log.upload_rest)
         if self._may_be_cut_short():
-            self._reason = "interrupted"
+            self._ending.reason = "interrupted"
         return self._end()
 
     def _save_files(self) -> None:
-        if self._left_in_order:
+        if self._ending.left_in_order:
             self._checkpoints.drop_if_outdated()
         for syncer in self._syncers:
             syncer.join()
         self._read_last_metrics()
         # Time may be short, and the checkpoint holds the outputs too.
-        is_saved = self._reason == "interrupted" and self._save_checkpoint({})
-        self._outputs.look(self._reason)
+        is_saved = self._ending.reason == "interrupted" and self._save_checkpoint({})
+        self._outputs.look(self._ending.reason)
         with_retries(self._log.upload_new)
         uploaded = self._outputs.upload_metrics(self._metric_files.with_rows())
         if not is_saved:
             # State that was cut short may be half-written, and `pull` takes the last whole one.
-            was_cut_short = self._reason in ("interrupted", "unresumable")
+            was_cut_short = self._ending.reason in ("interrupted", "unresumable")
             with_state = not (was_cut_short and self._checkpoints.count)
             uploaded |= self._outputs.upload(with_state=with_state)
             self._save_checkpoint(uploaded)
@@ -270,7 +246,8 @@ class Attempt:
     def _read_last_metrics(self) -> None:
         self.metrics.finish(self._log.warn)
         self._judge_metric()  # Its last values are for later trials to beat.
-        if self._reason == "succeeded" and 0 < self.metrics.chosen.count == self._parents_reports:
+        has_only_parents_values = 0 < self.metrics.chosen.count == self._parents_reports
+        if self._ending.reason == "succeeded" and has_only_parents_values:
             self._log.warn(
                 f"It reported no `{self._job.metric_name}` of its own, so it is ranked by its "
                 "parent's. Check that it was given more to do, such as more epochs."
@@ -295,19 +272,19 @@ class Attempt:
             self.claim.rental,
             self._started_at,
             self._ended_at,
-            self._reason,
-            self._exit_status,
+            self._ending.reason,
+            self._ending.exit_status,
             spooled.metrics if spooled else metrics.latest,
-            self._checkpoints.restored if self._reason == "unresumable" else None,
+            self._checkpoints.restored if self._ending.reason == "unresumable" else None,
             self.saved_at,
             self._log_bytes + self._outputs.stored_bytes,
             self._checkpoints.stored_bytes,
             spooled.reports if spooled else metrics.chosen.count,
             self._log.warnings,
-            self._disk_was_full,
+            self._ending.disk_was_full,
             spooled.summary if spooled else metrics.summary,
             spooled.names_seen if spooled else metrics.names_seen,
-            self._log.why_it_failed(self._job, self._reason, self._exit_status),
+            self._log.why_it_failed(self._job, self._ending.reason, self._ending.exit_status),
             uncollected=(spooled or self._outputs).uncollected,
             doubt=spooled.doubt if spooled else metrics.doubt,
             code_version=(spooled or self.claim).code_version,
@@ -321,13 +298,15 @@ class Attempt:
         if stopped_for and not self.disowned:
             was_saving = stopped_for != "interrupted" and self._is_saving_to_paths(process)
             time_is_up = partial(self._around.shutdown.grace_is_over, time.time())
-            self._left_in_order = process.ask_to_stop(time_is_up)
+            self._ending.left_in_order = process.ask_to_stop(time_is_up)
         process.kill()
         # Most scripts save in place, so one that a signal cut down may leave half a file.
-        self._left_in_order |= not stopped_for and not process.seems_killed
-        self._ended_at, self._exit_status = process.exited_at, process.exit_status
-        self._reason = stopped_for or ("succeeded" if self._exit_status == 0 else "failed")
-        if was_saving and not self._left_in_order:
+        self._ending.left_in_order |= not stopped_for and not process.seems_killed
+        self._ended_at, self._ending.exit_status = process.exited_at, process.exit_status
+        self._ending.reason = stopped_for or (
+            "succeeded" if self._ending.exit_status == 0 else "failed"
+        )
+        if was_saving and not self._ending.left_in_order:
             self._log.warn(
                 "It was ended while it was saving, so a file in its `checkpoint` paths may be "
                 "incomplete. `spotrun pull --checkpoints` also fetches any earlier, whole save."
@@ -354,89 +333,12 @@ class Attempt:
         return None
 
     def _judge(self) -> None:
-        """A failure is the trial's own only if the instance and the checkpoint are sound."""
-        if self._reason == "stopped" and self.is_cancelled:
+        if self._ending.reason == "stopped" and self.is_cancelled:
             self._log.say("Stopped by `spotrun cancel --trial`.")
         else:
-            self._log.say_how_it_ended(self._job, self._reason, self._exit_status)
-        disk = self._around.disk
-        disk.is_full()
-        self._disk_was_full = disk.full_at >= self.claim.started_at
-        if self._disk_was_full:
-            self._judge_full_disk()
-        elif self._reason in OWN_FAILURES:
-            self._judge_failure()
-
-    def _judge_full_disk(self) -> None:
-        has_failed = self._reason in OWN_FAILURES
-        self._left_in_order &= self._reason in GOOD_ENDS  # its last save may be half a file
-        if self.filled_disk and has_failed and self._had_copy_aside and not self._met_full_disk:
-            self._reason = "interrupted"
-            self._log.say("The disk filled up with a copy of its checkpoint, so it runs again.")
-        elif self.filled_disk:
-            size_gb = self.disk_bytes() / 2**30
-            self._log.warn(
-                f"It filled the disk, with {size_gb:.3g} GB in its folders and its log. Have it "
-                "write less, or raise `fleet.disk`."
-            )
-            if has_failed and self._around.may_share_disk_with_ledger:
-                self._space.empty()
-                self._log.warn("Its files were deleted, to make room for the ledger.")
-        elif not has_failed:
-            self._log.warn("The disk was full while it ran, so its files may be incomplete.")
-        elif self._around.disk.has_culprit:
-            self._reason = "interrupted"
-            self._log.say("Another trial filled the disk, so this one runs again.")
-        elif self._met_full_disk:
-            self._log.warn(
-                "The disk filled up during two of its attempts. Have it write less outside its "
-                "own folders, or raise `fleet.disk`."
-            )
-        else:
-            self._blame_instance(Broken(DISK_IS_FULL))
-
-    def _judge_failure(self) -> None:
-        try:
-            if self._folder_error:  # which every later trial here would meet too
-                raise Broken(f"it cannot make a trial's folders ({self._folder_error})")
-            self._around.check_health()
-        except Broken as broken:
-            self._blame_instance(broken)
-            return
-        if self._exit_status == _SIGKILLED and oom_kills() > self._oom_kills_before:
-            self._log.warn(
-                "Linux killed it when memory ran out. Have it use less, or raise `trial.memory`."
-            )
-        if self._reason == "failed" and self._checkpoints.got_no_further and self._may_fall_back():
-            self._fall_back()
-
-    def _fall_back(self) -> None:
-        self._reason, self._left_in_order = "unresumable", False
-        if self._checkpoints.count > 1:
-            self._log.say("It got no further than its checkpoint, so the one before is tried next.")
-        else:
-            advice = " Check `checkpoint.resume_args`." if self._job.resume_args else ""
-            self._log.warn(
-                "It failed when it resumed from its only checkpoint, so it starts from the "
-                f"beginning. Its log shows why.{advice}"
-            )
-
-    def _blame_instance(self, broken: Broken) -> None:
-        self._around.shutdown.request()
-        self.broken, self._reason, self._left_in_order = broken, "interrupted", False
-        self._log.say(f"The instance is at fault: {broken}.")
-
-    def _may_fall_back(self) -> bool:
-        """Once, until another interruption, unless the spec has `checkpoint` or the code is new."""
-        if self._job.checkpoint_paths or self._job.resume_args:
-            return True  # A script's folder may hold files before it holds any state.
-        savers = [each for each in self._work.earlier if isinstance(each, End) and each.saved_at]
-        if savers and savers[-1].code_version < self.claim.code_version:
-            return True  # The new code may not be able to load it.
-        if self._checkpoints.count < 2:
-            return False
-        reasons = [each.reason for each in self._work.earlier if isinstance(each, End)]
-        return [each for each in reasons if each not in OWN_FAILURES][-1:] != ["unresumable"]
+            self._log.say_how_it_ended(self._job, self._ending.reason, self._ending.exit_status)
+        self._around.disk.is_full()  # This also finds which attempt has filled it.
+        self._diagnosis.judge(self.filled_disk)
 
     def _repeat(self, sync: Callable[[], None], process: TrialProcess) -> None:
         while not process.exited.wait(0.5):
@@ -462,9 +364,9 @@ class Attempt:
             self._checkpoint_due.done()
 
     def _save_checkpoint(self, uploaded: dict[Path, Location]) -> bool:
-        keep_older = self._reason not in GOOD_ENDS
+        keep_older = self._ending.reason not in GOOD_ENDS
         save = partial(self._checkpoints.save_final, uploaded, self.metrics.state, keep_older)
-        return self._left_in_order and with_retries(save)
+        return self._ending.left_in_order and with_retries(save)
 
     def _take_output(self, chunk: bytes) -> None:
         self._active_at = time.time()

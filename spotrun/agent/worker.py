@@ -23,7 +23,8 @@ from spotrun.agent.assignment import (
     Assignment,
     attempt_name,
 )
-from spotrun.agent.attempt import Attempt, AttemptContext
+from spotrun.agent.attempt import Attempt
+from spotrun.agent.attempt_context import AttemptContext
 from spotrun.agent.disk import DISK_IS_FULL, Disk
 from spotrun.agent.health import Broken, check_health
 from spotrun.agent.keep_failed import KeptFailures
