@@ -78,6 +78,11 @@ class Ledger:
         """The size of what is stored for all the trials: their code and their parents' files."""
         return sum(each.size for each in self.code_versions) + self.manifest.parents_bytes
 
+    @property
+    def mean_parent_bytes(self) -> int:
+        parents = {trial.parent for trial in self.history.trials}
+        return self.manifest.parents_bytes // max(1, len(parents))
+
     def require_whole(self) -> None:
         """Raises CloudError if any of the records that say what to run is damaged."""
         needed = keys.MANIFEST, keys.PIECES, keys.QUEUE, keys.REVISIONS, keys.CORRECTIONS

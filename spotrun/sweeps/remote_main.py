@@ -106,7 +106,13 @@ def _prepare(folder: Path, assignment: Assignment) -> tuple[RunContext, AwsConte
     stop_bursting(cloud, own.region, own.id)
     access = SshAccess(cloud, offers.region_configs, bundle.client_key, own.address)
     code = list_code(bundle.code)
-    prepared = PreparedSweep(source, [], code, stored_data_bytes=ledger.manifest.data_bytes)
+    prepared = PreparedSweep(
+        source,
+        [],
+        code,
+        stored_data_bytes=ledger.manifest.data_bytes,
+        stored_parent_bytes=ledger.mean_parent_bytes,
+    )
     aws = AwsContext(cloud, access, offers, own.rental)
     return RunContext(ledger, Lease(ledger), prepared, bundle, (), aws), aws
 

@@ -82,7 +82,6 @@ def revise(
     live += [each.name for each in history.host_runs() if not each.has_left]
     # A deadline that is given again counts from now, even if it reads the same.
     has_new_deadline = ("deadline",) in document.places
-    parent_count = len({trial.parent for trial in history.trials}) or 1
     prepared = PreparedSweep(
         source,
         trials=[],
@@ -92,7 +91,7 @@ def revise(
         measured_progress=progress_of(history, ledger.settings.job, now),
         stored_deadline_at=None if has_new_deadline else ledger.settings.deadline_at,
         stored_data_bytes=ledger.manifest.data_bytes,
-        stored_parent_bytes=ledger.manifest.parents_bytes // parent_count,
+        stored_parent_bytes=ledger.mean_parent_bytes,
         s3_usd=s3_usd(history, now, ledger.shipped_bytes),
     )
     revision = Revision(

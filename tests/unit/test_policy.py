@@ -277,6 +277,7 @@ def test_reclaims_transfer_and_measured_speed_move_the_ranking():
     assert best([t4, steady]) == steady
     assert best([t4, steady], save_every_s=0, start_up_s=1, reaction_s=0) == t4
     assert best([t4, steady], replace(LIMITS, bucket_region="us-east-1", uploads_gb=1)) == t4
+    assert best([t4, steady], replace(LIMITS, bucket_region="us-east-1", parent_gb=1)) == t4
     l4 = next(each for each in OFFERS if each.type.name == "g6.xlarge")
     assert best([t4, l4]) == t4
     assert best([t4, l4], measured_s={"T4": 3000, "L4": 1000}) == l4
