@@ -1,5 +1,6 @@
 import os
 import subprocess
+import uuid
 from contextlib import contextmanager
 
 import pytest
@@ -13,6 +14,8 @@ collect_garbage_less()
 from helpers import SPOTRUN, cli, exported, write  # noqa: E402
 from hypothesis import settings  # noqa: E402
 
+from spotrun.aws.buckets import ensure_bucket  # noqa: E402
+from spotrun.aws.cloud import Cloud  # noqa: E402
 from spotrun.sandbox import control  # noqa: E402
 from spotrun.ship.archives import pack_agent, pack_code  # noqa: E402
 from spotrun.ship.keys import KeyPair  # noqa: E402
@@ -66,6 +69,14 @@ def sandbox(own_home, sandbox_variables, monkeypatch):
     """Points this process and its children at a sandbox that tests share."""
     for name, value in sandbox_variables.items():
         monkeypatch.setenv(name, value)
+
+
+@pytest.fixture
+def own_bucket(sandbox, monkeypatch):
+    """A bucket in the shared sandbox that no other test sees."""
+    name = f"own-{uuid.uuid4().hex}"
+    monkeypatch.setenv("SPOTRUN_BUCKET", name)
+    return ensure_bucket(Cloud(), "us-east-1", name)
 
 
 @pytest.fixture

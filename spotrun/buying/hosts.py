@@ -3,7 +3,6 @@
 import platform
 import statistics
 from collections import defaultdict
-from contextlib import suppress
 from dataclasses import replace
 from typing import Any, cast
 
@@ -11,7 +10,7 @@ from spotrun.aws import catalog
 from spotrun.backends.ssh.supervisor import CheckedTarget
 from spotrun.buying.figures import USUAL_UTILIZATION
 from spotrun.buying.purchase import purchase
-from spotrun.cost.gpu_names import find_gpu
+from spotrun.cost.gpu_names import known_gpu
 from spotrun.cost.gpus import Gpu, gpu_of
 from spotrun.errors import InputError
 from spotrun.models.sweep import Host, Sweep
@@ -93,9 +92,3 @@ def _stated_machine(raw_spec: dict[str, Any], host: Host) -> dict[str, Any]:
     machines = {each.get("host"): each.get("machine") for each in entries if isinstance(each, dict)}
     is_this_machine = host.host == platform.node()
     return machines.get(host.host) or (machines.get(LOCALHOST) if is_this_machine else {}) or {}
-
-
-def known_gpu(name: object) -> Gpu | None:
-    with suppress(ValueError):
-        return find_gpu(str(name)) if name else None
-    return None

@@ -8,11 +8,12 @@ from typing import Any, cast
 from spotrun.aws import catalog
 from spotrun.backends.ec2.offers import DEFAULT_DISK_GB
 from spotrun.buying import figures
-from spotrun.buying.hosts import known_gpu, own_machine
+from spotrun.buying.hosts import own_machine
 from spotrun.buying.offers import gpu_offers, named_offer, nearest_offer
 from spotrun.buying.purchase import purchase
 from spotrun.buying.terms import Terms
 from spotrun.buying.work import Work, busy_s, runs_by_machine
+from spotrun.cost.gpu_names import known_gpu
 from spotrun.cost.gpus import FILLS_A_GPU_S, gpu_of, speed_range
 from spotrun.cost.offers import Offer, extras_usd_h
 from spotrun.errors import InputError
@@ -82,11 +83,12 @@ class LocalComparison:
             low = high = stated.speed
         speed = math.sqrt(low * high)
         gpus = max(width, self._most_at_once(width))
-        work = self._work(offer, offer.type.gpus, gpus, self._unit_s(width) * speed, speed)
+        rented_s = self._unit_s(width) * speed
+        work = self._work(offer, offer.type.gpus, gpus, rented_s, speed)
         work = replace(
             work,
             gpu=rented,
-            gpu_hours=self._unit_s(width) * speed / 3600,
+            gpu_hours=rented_s / 3600,
             trial_gpus=self._needs.gpus or 1,
             memory_gb=memory_gb,
             fills_a_gpu=fills_a_gpu,

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from spotrun.buying.purchase import Purchase
-from spotrun.cost.gpu_names import find_gpu
+from spotrun.cost.gpu_names import known_gpu
 from spotrun.cost.gpus import Gpu, speed_ratio
 from spotrun.models.spending import Spending
 from spotrun.report.ranges import number
@@ -33,11 +33,8 @@ class Terms:
         by_gpu = found.owned_gpu_hours if found.local else found.rented_gpu_hours
 
         def ratio(name: str) -> float:
-            try:
-                gpu = find_gpu(name)
-            except ValueError:
-                return 1
-            if gpu == rented:
+            gpu = known_gpu(name)
+            if not gpu or gpu == rented:
                 return 1
             return speed if speed and gpu == bought.gpu else speed_ratio(gpu, rented)
 

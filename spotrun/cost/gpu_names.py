@@ -4,6 +4,7 @@ import difflib
 import math
 import re
 from collections.abc import Iterable
+from contextlib import suppress
 from typing import NamedTuple
 
 from spotrun.cost.gpus import GPUS, Gpu
@@ -88,3 +89,9 @@ def _with_memory(gpu: Gpu) -> str:
 def _either(names: Iterable[str]) -> str:
     *others, last = (f"`{name}`" for name in names)
     return f"{', '.join(others)} or {last}" if others else last
+
+
+def known_gpu(name: object) -> Gpu | None:
+    with suppress(ValueError):
+        return find_gpu(str(name)) if name else None
+    return None

@@ -171,6 +171,11 @@ class History:
         )
 
     @property
+    def is_searching(self) -> bool:
+        """Whether a scheduler would choose more trials now, and not only after a `resume`."""
+        return self.may_grow and not self.stop and len(self.trials) != self.first
+
+    @property
     def may_lack_trials(self) -> bool:
         return any(key.startswith((keys.QUEUE, keys.REVISIONS)) for key in list(self.damaged))
 

@@ -32,9 +32,7 @@ def is_anyone_at_work(history: History, now: float) -> bool:
 
 def has_live_scheduler(ledger: Ledger) -> bool:
     """Knocks, since a killed or sleeping scheduler keeps its lease. That can take seconds."""
-    history = ledger.history
-    is_searching = history.may_grow and not history.stop and len(history.trials) != history.first
-    if ledger.manifest.is_local and is_searching:
+    if ledger.manifest.is_local and ledger.history.is_searching:
         # Nobody has the lease while `--detach` starts the background scheduler.
         give_up_at = time.monotonic() + timings.heartbeat_s
         while not ledger.read_control().scheduler and time.monotonic() < give_up_at:

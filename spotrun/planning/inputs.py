@@ -8,7 +8,7 @@ from pathlib import Path
 
 from botocore.exceptions import ClientError
 
-from spotrun import command, resources
+from spotrun import command
 from spotrun.agent.redaction import SHORTEST_TELLING, WEBHOOK
 from spotrun.aws.cloud import Cloud
 from spotrun.cost.bill import storage_usd
@@ -20,6 +20,7 @@ from spotrun.ledger.store import Store
 from spotrun.ledger.sweep import Ledger
 from spotrun.ledger.usage import Usage
 from spotrun.notify.services import BadUrl, Webhook
+from spotrun.planning.stored import local_bucket
 from spotrun.report import wording
 from spotrun.ship.data import LocalData, StoredData, Uploader
 from spotrun.ship.selection import IGNORE_FILE, Selection
@@ -79,7 +80,7 @@ def local_data(source: SpecFile, spec_folder: Path) -> list[LocalData]:
             continue
         key = ("data", name)
         path = resolved(dataset.source, spec_folder)
-        if path.is_relative_to((resources.home() / "local").resolve()):
+        if path.is_relative_to(Path(local_bucket().bucket).resolve()):
             message = "is among a sweep's stored files, which `rm` may delete. Use `from` instead."
             raise source.document.error(key, message)
         try:

@@ -5,12 +5,12 @@ import io
 from dataclasses import asdict, fields
 
 from rich.console import Group, RenderableType
-from rich.table import Column, Table
+from rich.table import Table
 
 from spotrun.cost.bill import storage_usd
 from spotrun.models.spending import Deletion, Spending, SweepSpending
 from spotrun.report.ranges import number
-from spotrun.report.tables import table, text
+from spotrun.report.tables import fact_list, table, text
 from spotrun.report.wording import counted, money, size
 
 _TRIALS_SHOWN = 12
@@ -26,7 +26,7 @@ def spending_view(found: Spending) -> RenderableType:
         parts.append(_sweeps_table(found))
     if any(each.is_partial for each in found.sweeps):
         parts.append(text(f"* It also ran before {since}, which is not counted.", "dim"))
-    return Group(*parts, "", _facts(_totals(found)))
+    return Group(*parts, "", fact_list(_totals(found)))
 
 
 def spending_csv(found: Spending) -> str:
@@ -56,7 +56,7 @@ def deletion_view(found: Deletion) -> RenderableType:
         trials = ", ".join(found.kept[:_TRIALS_SHOWN]) + (f" and {hidden:,} more" * (hidden > 0))
         facts["also keeps"] = f"{size(found.kept_bytes)}: its code, and the files of {trials}"
     notes = [text(f"Note: {each}", "yellow") for each in found.notes]
-    return Group(text(f"Removing {found.sweep}", "bold"), _facts(facts), *notes)
+    return Group(text(f"Removing {found.sweep}", "bold"), fact_list(facts), *notes)
 
 
 def saving(found: Deletion) -> str:
@@ -122,10 +122,3 @@ def _money(usd: float | None) -> str:
 
 def _hours(hours: float) -> str:
     return "<0.01" if 0 < hours < 0.01 else number(hours)
-
-
-def _facts(facts: dict[str, str]) -> Table:
-    grid = Table.grid(Column(no_wrap=True), Column(overflow="fold"), padding=(0, 2))
-    for name, value in facts.items():
-        grid.add_row(text(name, "dim"), text(value))
-    return grid

@@ -44,10 +44,10 @@ def plan_view(plan: Plan) -> RenderableType:
         time = f"about {duration(plan.estimated_seconds)}" if plan.estimated_seconds else None
         facts["estimate"] = f"free, and {time}" if time else "free"
         title = f"{plan.name}: {counted(plan.trial_count, 'trial')}, {plan.reasons[0]}"
-        return Group(text(title, "bold"), _fact_list(facts))
+        return Group(text(title, "bold"), fact_list(facts))
     if not plan.pools:
         facts["estimate"] = "S3 alone; nothing is rented"
-        return Group(text(f"{title} your own machines", "bold"), _fact_list(facts))
+        return Group(text(f"{title} your own machines", "bold"), fact_list(facts))
     if plan.estimated_cost_usd is None or plan.estimated_seconds is None:
         facts["estimate"] = "set trial.duration for one"
     else:
@@ -61,7 +61,7 @@ def plan_view(plan: Plan) -> RenderableType:
     facts["why"] = " ".join(plan.reasons)
     facts["prices"] = f"{plan.prices}, in USD for an instance-hour"
     fleet = f"{plan.instances} x {plan.pools[0].instance_type} ({plan.market})"
-    return Group(text(f"{title} {fleet}", "bold"), _fact_list(facts), "", _pools_table(plan.pools))
+    return Group(text(f"{title} {fleet}", "bold"), fact_list(facts), "", _pools_table(plan.pools))
 
 
 def _pools_table(pools: list[PlannedPool]) -> Table:
@@ -106,7 +106,7 @@ def status_view(sweep: Sweep, *, live_only: bool = False) -> RenderableType:
     shown = table(headings, [row[: len(headings)] for row in rows])
     return Group(
         headline(sweep, with_warnings=not live_only),
-        _fact_list(facts | _resume_facts(sweep)),
+        fact_list(facts | _resume_facts(sweep)),
         *([] if live_only else _errors(sweep)),
         Group("", shown) if rows else Group(),
     )
@@ -178,7 +178,7 @@ def bill_view(sweep: Sweep, **details: str) -> RenderableType:
         facts["reclaimed"] = counted(len(reclaimed), "instance")
         if free := sum(each.free for each in reclaimed):
             facts["reclaimed"] += f"; {free} in the first hour, free but for disk and address"
-    return _fact_list(facts | details | _resume_facts(sweep))
+    return fact_list(facts | details | _resume_facts(sweep))
 
 
 def leftovers_table(leftovers: list[Leftover]) -> RenderableType:
@@ -220,7 +220,7 @@ def simulation_view(result: Simulation) -> RenderableType:
     if result.unfinished:
         cut = counted(result.unfinished, "run")
         facts["unfinished"] = f"{cut}, for want of `budget` or of traces, so the cost is too low"
-    return _fact_list(facts)
+    return fact_list(facts)
 
 
 def checks_view(checks: list[Check]) -> RenderableType:
@@ -263,7 +263,7 @@ def sweeps_table(sweeps: list[Sweep]) -> RenderableType:
     return WideTable(headings, rows, optional=[">succeeded", "submitted"])
 
 
-def _fact_list(facts: dict[str, str]) -> Table:
+def fact_list(facts: dict[str, str]) -> Table:
     grid = Table.grid(Column(no_wrap=True), Column(overflow="fold"), padding=(0, 2))
     for name, value in facts.items():
         grid.add_row(text(name, "dim"), text(value))

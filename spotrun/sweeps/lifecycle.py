@@ -36,9 +36,8 @@ def wait_for_end(
 ) -> Sweep:
     """Return the outcome. The lease must be released first, for a remote scheduler to take it."""
     history = ledger.history
-    is_searching = history.may_grow and not history.stop and len(history.trials) != history.first
     needs_new_agents = any(each.retired and not each.has_left for each in history.host_runs())
-    if not cloud and detach and (is_searching or (needs_new_agents and not history.stop)):
+    if not cloud and detach and (history.is_searching or (needs_new_agents and not history.stop)):
         schedule_in_background(ledger)
         return summarise(ledger, ledger.store.now())
     if cloud and remote_launcher:

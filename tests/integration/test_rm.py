@@ -5,7 +5,6 @@ import itertools
 import json
 import threading
 import time
-import uuid
 from dataclasses import replace
 
 import pytest
@@ -15,8 +14,6 @@ from rich.console import Console
 from stored_sweeps import HOUR, restore_released, store_sweep
 
 import spotrun
-from spotrun.aws.buckets import ensure_bucket
-from spotrun.aws.cloud import Cloud
 from spotrun.aws.policies import policy
 from spotrun.cli.output import show
 from spotrun.ledger import keys
@@ -45,14 +42,6 @@ SPEC = """
 def bucket(monkeypatch):
     monkeypatch.setenv("SPOTRUN_LOCAL", "1")
     return local_bucket()
-
-
-@pytest.fixture
-def own_bucket(sandbox, monkeypatch):
-    """A bucket in the shared sandbox that no other test sees."""
-    name = f"rm-{uuid.uuid4().hex}"
-    monkeypatch.setenv("SPOTRUN_BUCKET", name)
-    return ensure_bucket(Cloud(), "us-east-1", name)
 
 
 def stored(store, prefix):

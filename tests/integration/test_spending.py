@@ -3,7 +3,6 @@
 import csv
 import io
 import json
-import uuid
 from datetime import datetime, timedelta
 
 import pytest
@@ -13,7 +12,6 @@ from pytest import approx
 from stored_sweeps import DAY, HOUR, store_sweep
 
 import spotrun
-from spotrun.aws.buckets import ensure_bucket
 from spotrun.aws.cloud import Cloud
 from spotrun.cost.bill import storage_usd
 from spotrun.ledger import keys
@@ -25,19 +23,11 @@ from spotrun.planning.stored import read_sweep
 from spotrun.sweeps.tally import drop_tally, keep_tally, read_tally
 
 
-@pytest.fixture
-def bucket(sandbox, monkeypatch):
-    """A bucket in the shared sandbox that no other test sees."""
-    name = f"spending-{uuid.uuid4().hex}"
-    monkeypatch.setenv("SPOTRUN_BUCKET", name)
-    return ensure_bucket(Cloud(), "us-east-1", name)
-
-
-def test_only_the_hours_in_the_period_count_and_all_storage_does(bucket, monkeypatch):
-    store_sweep(bucket, "old", data=["a"], ran=[(41 * DAY, 40 * DAY)])
-    store_sweep(bucket, "straddles", data=["a"], ran=[(31 * DAY, 30 * DAY - 10 * HOUR)])
-    store_sweep(bucket, "resumed", ran=[(60 * DAY, 59 * DAY), (7 * HOUR, 2 * HOUR)])
-    store_sweep(bucket, "new", data=["b"], instance_type="g6e.xlarge")
+def test_only_the_hours_in_the_period_count_and_all_storage_does(own_bucket, monkeypatch):
+    store_sweep(own_bucket, "old", data=["a"], ran=[(41 * DAY, 40 * DAY)])
+    store_sweep(own_bucket, "straddles", data=["a"], ran=[(31 * DAY, 30 * DAY - 10 * HOUR)])
+    store_sweep(own_bucket, "resumed", ran=[(60 * DAY, 59 * DAY), (7 * HOUR, 2 * HOUR)])
+    store_sweep(own_bucket, "new", data=["b"], instance_type="g6e.xlarge")
     found = spotrun.spending("30d")
     rows = [(each.sweep.rpartition("-")[0], each.is_partial) for each in found.sweeps]
     assert rows == [("new", False), ("straddles", True), ("resumed", True)]
@@ -59,11 +49,11 @@ def test_only_the_hours_in_the_period_count_and_all_storage_does(bucket, monkeyp
     assert len(by_date["sweeps"]) == len(reads) == 4
 
 
-def test_an_unknown_cost_is_not_zero_and_leaves_the_others_alone(bucket):
-    store_sweep(bucket, "damaged").store.write(keys.journal_segment("scheduler.a", 1), b"{")
+def test_an_unknown_cost_is_not_zero_and_leaves_the_others_alone(own_bucket):
+    store_sweep(own_bucket, "damaged").store.write(keys.journal_segment("scheduler.a", 1), b"{")
     assert spotrun.spending().cost_usd is None
-    store_sweep(bucket, "deleted").store.delete([keys.MANIFEST])
-    store_sweep(bucket, "whole")
+    store_sweep(own_bucket, "deleted").store.delete([keys.MANIFEST])
+    store_sweep(own_bucket, "whole")
     found = spotrun.spending()
     assert [each.cost_usd for each in found.sweeps] == [approx(0.4, rel=0.01), None, None]
     assert found.cost_is_lower_bound and len(found.warnings) == 2
@@ -71,10 +61,10 @@ def test_an_unknown_cost_is_not_zero_and_leaves_the_others_alone(bucket):
     assert "at least $0.4" in shown and "unknown" in shown and "$0.00 " not in shown
 
 
-def test_a_tally_from_before_a_resume_is_not_kept(bucket):
-    ledger = store_sweep(bucket, "a")
+def test_a_tally_from_before_a_resume_is_not_kept(own_bucket):
+    ledger = store_sweep(own_bucket, "a")
     ended = read_sweep(Cloud(), ledger)
-    resumed = Ledger(bucket, ended.id)
+    resumed = Ledger(own_bucket, ended.id)
     with (lease := Lease(resumed)).held():
         lease.revise(Revision(0, resumed.manifest.job, {}, 10))
         drop_tally(resumed)
@@ -110,14 +100,14 @@ def test_a_bad_start_names_the_fix(since, message):
         spotrun.spending(since)
 
 
-def test_compare_starts_from_the_measured_use(bucket):
-    store_sweep(bucket, "short", ran=[(HOUR, HOUR - 600)])
+def test_compare_starts_from_the_measured_use(own_bucket):
+    store_sweep(own_bucket, "short", ran=[(HOUR, HOUR - 600)])
     unmeasured = spotrun.compare()
     assert not unmeasured.monthly_use_is_measured and "when busy 25%" in unmeasured.verdict
     with pytest.raises(spotrun.InputError, match="--gpu-hours gives your monthly use"):
         spotrun.compare(rent="L40S")
 
-    store_sweep(bucket, "long", ran=[(101 * HOUR, HOUR)])
+    store_sweep(own_bucket, "long", ran=[(101 * HOUR, HOUR)])
     found = spotrun.compare("short")
     assert found.monthly_use_is_measured and "at your measured 100 GPU-hours" in found.verdict
     assert any("cost --since 30d" in each for each in found.assumptions)
