@@ -29,6 +29,7 @@ from spotrun.ledger.records import (
     Refused,
     Revision,
     Rung,
+    RunningTrial,
     Started,
     Stop,
     TrialDefinition,
@@ -146,6 +147,7 @@ class History:
         self.progress: dict[str, dict[str, Metrics]] = {}  # by rental, then running trial
         self.saved_at: dict[str, dict[str, float]] = {}  # last checkpoints, keyed as `progress`
         self.summaries: dict[str, dict[str, MetricSummary]] = {}  # keyed as `progress`
+        self.running: dict[str, dict[str, RunningTrial]] = {}  # keyed as `progress`
         # The values that early stopping compares, by bracket and then by trial.
         self.rungs: defaultdict[int, dict[str, float | None]] = defaultdict(dict)
         self._attempts: defaultdict[str, dict[int, Claim | End]] = defaultdict(dict)
@@ -343,6 +345,14 @@ class History:
     def last_sign_of(self, claim: Claim) -> float:
         return max(claim.started_at, self.heard_at.get(claim.rental, 0))
 
+    def last_heard_of(self, claim: Claim) -> RunningTrial:
+        heard = self.running.get(claim.rental, {}).get(claim.trial)
+        return heard if heard and heard.attempt == claim.attempt else RunningTrial(claim.attempt)
+
+    def expected_end_of(self, attempt: Claim | End) -> float | None:
+        """When the attempt will end, or would have, going by the progress that it has shown."""
+        return (attempt if isinstance(attempt, End) else self.last_heard_of(attempt)).ends_at
+
     def last_save_of(self, attempt: Claim | End) -> float | None:
         if isinstance(attempt, End):
             return attempt.saved_at
@@ -361,6 +371,8 @@ class History:
                 metrics = self.progress.get(claim.rental, {}).get(claim.trial, {})
                 summary = self.summaries.get(claim.rental, {}).get(claim.trial)
                 saved_at = self.last_save_of(claim)
+                heard = self.last_heard_of(claim)
+                end = replace(end, telemetry=heard.telemetry, ends_at=heard.ends_at)
                 lost.append(replace(end, metrics=metrics, saved_at=saved_at, summary=summary))
         return lost
 

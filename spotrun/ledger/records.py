@@ -10,6 +10,7 @@ from typing import Any, Literal
 
 from spotrun.ledger import keys
 from spotrun.ledger.parsing import parse
+from spotrun.ledger.telemetry import Telemetry
 from spotrun.ledger.usage import Usage
 
 FORMAT = 3
@@ -244,6 +245,8 @@ class End:
     uncollected: list[str] = field(default_factory=list)  # the largest files that were not kept
     doubt: str | None = None  # why something that looked like the metric gave no value
     code_version: int = 1
+    telemetry: Telemetry | None = None
+    ends_at: float | None = None  # as in `RunningTrial`, if it was cut short
 
 
 @dataclass(frozen=True)
@@ -412,6 +415,17 @@ class Piece:
 
 
 @dataclass(frozen=True)
+class RunningTrial:
+    """How an attempt was doing at its agent's last heartbeat."""
+
+    attempt: int
+    reports: int = 0  # how many values the metric has had
+    trend: list[float | None] = field(default_factory=list)  # a few of them, evenly spaced
+    ends_at: float | None = None  # when it will end at its pace so far, if it shows its progress
+    telemetry: Telemetry | None = None
+
+
+@dataclass(frozen=True)
 class Segment:
     """One object of a journal."""
 
@@ -420,6 +434,7 @@ class Segment:
     saved_at: dict[str, float] = field(default_factory=dict)  # their last checkpoints
     usage: Usage | None = None
     summaries: dict[str, MetricSummary] = field(default_factory=dict)  # of the running trials
+    running: dict[str, RunningTrial] = field(default_factory=dict)
 
 
 Event = (

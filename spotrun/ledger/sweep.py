@@ -284,6 +284,7 @@ class Ledger:
         self.history.progress[writer] = segment.progress
         self.history.saved_at[writer] = segment.saved_at
         self.history.summaries[writer] = segment.summaries
+        self.history.running[writer] = segment.running
         if segment.usage and not self.manifest.is_local:  # A folder charges for no request.
             self.history.usage[writer] = segment.usage
         if len(events) >= SEGMENT_EVENTS:
