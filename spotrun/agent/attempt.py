@@ -23,6 +23,7 @@ from spotrun.agent.queue import Work
 from spotrun.agent.retry import with_retries
 from spotrun.agent.runtimes.base import TrialProcess
 from spotrun.agent.runtimes.environment import write_shell_settings
+from spotrun.agent.samples import Samples
 from spotrun.agent.spool import SpooledResult
 from spotrun.agent.trial_log import TrialLog
 from spotrun.agent.workspace import Workspace
@@ -32,7 +33,8 @@ from spotrun.ledger.archives import DamagedArchive, Location
 from spotrun.ledger.errors import STORE_ERRORS
 from spotrun.ledger.files import bad_checkpoints
 from spotrun.ledger.parents import DamagedParent, fetch_parent
-from spotrun.ledger.records import GOOD_ENDS, End, EndReason
+from spotrun.ledger.records import GOOD_ENDS, OWN_FAILURES, End, EndReason, RunningTrial
+from spotrun.metrics.progress import Progress
 from spotrun.metrics.readings import MetricState
 
 _LOG = "log"
@@ -42,12 +44,17 @@ _FIRST_CHECKPOINT_S = 4
 
 
 class Attempt:
-    def __init__(self, around: AttemptContext, work: Work, space: Workspace) -> None:
+    def __init__(
+        self, around: AttemptContext, work: Work, space: Workspace, gpus: list[str]
+    ) -> None:
         store, job, claim = around.uploader.store, around.job, work.claim
         self.claim = claim
         self.disowned = False  # someone else has ended it
         self.filled_disk = False
         self.is_cancelled = False
+        self.most_on_gpu = 1  # of the trials that `trial.gpus: auto` put there, itself included
+        self.samples = Samples(gpus)
+        self.progress = Progress(job.max_iter)
         self._around = around
         self._job = job
         self._work = work
@@ -90,6 +97,15 @@ class Attempt:
     @property
     def saved_bytes(self) -> int:
         return self._checkpoints.newest_bytes
+
+    @property
+    def has_run_short(self) -> bool:
+        return self._ending.has_run_short
+
+    def as_running(self) -> RunningTrial:
+        chosen, ends_at = self.metrics.chosen, self.progress.ends_at(time.time())
+        trend, telemetry = chosen.trend.values, self.samples.telemetry
+        return RunningTrial(self.claim.attempt, chosen.count, trend, ends_at, telemetry)
 
     def disk_bytes(self) -> int:
         self._ending.had_copy_aside |= self._space.staging.exists()
@@ -189,7 +205,9 @@ class Attempt:
                 threading.Thread(target=self._repeat, args=[sync, process], daemon=True)
             )
             self._syncers[-1].start()
+        self.samples.start(process.pids, self._started_at)
         self._supervise(process)
+        self.samples.stop()
 
     def take_over(self, result: SpooledResult) -> None:
         """In place of `run`, with what an earlier attempt could not upload."""
@@ -266,6 +284,7 @@ class Attempt:
 
     def _end(self) -> End:
         spooled, metrics = self._spooled, self.metrics
+        was_cut_short = self._ending.reason not in ("succeeded", *OWN_FAILURES)
         return End(
             self.claim.trial,
             self.claim.attempt,
@@ -288,6 +307,9 @@ class Attempt:
             uncollected=(spooled or self._outputs).uncollected,
             doubt=spooled.doubt if spooled else metrics.doubt,
             code_version=(spooled or self.claim).code_version,
+            telemetry=spooled.telemetry if spooled else self.samples.telemetry,
+            ends_at=self.progress.ends_at(self._ended_at) if was_cut_short else None,
+            needs_own_gpu=self._ending.needs_own_gpu,
         )
 
     def _supervise(self, process: TrialProcess) -> None:
@@ -338,7 +360,7 @@ class Attempt:
         else:
             self._log.say_how_it_ended(self._job, self._ending.reason, self._ending.exit_status)
         self._around.disk.is_full()  # This also finds which attempt has filled it.
-        self._diagnosis.judge(self.filled_disk)
+        self._diagnosis.judge(self.filled_disk, was_packed=self.most_on_gpu > 1)
 
     def _repeat(self, sync: Callable[[], None], process: TrialProcess) -> None:
         while not process.exited.wait(0.5):
@@ -350,6 +372,7 @@ class Attempt:
 
     def _sync_logs(self) -> None:
         self.metrics.poll()
+        self.progress.note_reports(self.metrics.chosen.count, time.time())
         self._judge_metric()
         if not self._logs_due.due:
             return
@@ -372,3 +395,4 @@ class Attempt:
         self._active_at = time.time()
         self._log.feed(chunk)
         self.metrics.feed(chunk)
+        self.progress.feed(chunk, self._active_at)

@@ -27,6 +27,8 @@ class Ending:
     folder_error: OSError | None = None  # why its folders could not be made
     disk_was_full: bool = False
     had_copy_aside: bool = False  # whether a copy of its checkpoint took room on the disk
+    has_run_short: bool = False  # of memory or time, which neighbours on its GPU take from it
+    needs_own_gpu: bool = False
 
 
 class Diagnosis:
@@ -51,13 +53,13 @@ class Diagnosis:
         self._oom_kills_before = oom_kills()
         self.met_full_disk = any(isinstance(e, End) and e.disk_was_full for e in work.earlier)
 
-    def judge(self, filled_disk: bool) -> None:
+    def judge(self, filled_disk: bool, *, was_packed: bool) -> None:
         """A failure is the trial's own only if the instance and the checkpoint are sound."""
         self._ending.disk_was_full = self._around.disk.full_at >= self._work.claim.started_at
         if self._ending.disk_was_full:
             self._judge_full_disk(filled_disk)
         elif self._ending.reason in OWN_FAILURES:
-            self._judge_failure()
+            self._judge_failure(was_packed)
 
     def _judge_full_disk(self, filled_disk: bool) -> None:
         ending = self._ending
@@ -88,7 +90,7 @@ class Diagnosis:
         else:
             self.blame_instance(Broken(DISK_IS_FULL))
 
-    def _judge_failure(self) -> None:
+    def _judge_failure(self, was_packed: bool) -> None:
         ending = self._ending
         try:
             if ending.folder_error:  # which every later trial here would meet too
@@ -97,7 +99,15 @@ class Diagnosis:
         except Broken as broken:
             self.blame_instance(broken)
             return
-        if ending.exit_status == _SIGKILLED and oom_kills() > self._oom_kills_before:
+        was_killed = ending.exit_status == _SIGKILLED and oom_kills() > self._oom_kills_before
+        is_late = ending.reason == "timeout"
+        ending.has_run_short = was_killed or is_late or self._log.shows_full_gpu
+        if ending.has_run_short and was_packed:
+            ending.reason, ending.needs_own_gpu = "interrupted", True
+            what = "time" if is_late else "memory"
+            self._log.say(f"It ran out of {what} on a shared GPU, so it runs again on its own.")
+            return
+        if was_killed:
             self._log.warn(
                 "Linux killed it when memory ran out. Have it use less, or raise `trial.memory`."
             )

@@ -15,7 +15,7 @@ from spotrun.agent.shutdown import Shutdown
 from spotrun.ledger import keys
 from spotrun.ledger.files import LogWriter
 from spotrun.ledger.journal import Journal
-from spotrun.ledger.records import AgentPhase, Phase
+from spotrun.ledger.records import AgentPhase, Metrics, Phase
 from spotrun.ledger.sweep import Ledger
 from spotrun.ledger.usage import Usage
 from spotrun.timings import timings
@@ -51,6 +51,7 @@ class Monitor:
         self._rebalance = ""
         self._phase: Phase | None = None
         self._detail = ""
+        self._written: dict[str, Metrics] = {}
         self._beat_at = self._ticked_at = time.monotonic()
         self._back_at = -float("inf")
 
@@ -85,15 +86,20 @@ class Monitor:
             self._log.upload_new()
 
     def _beat(self) -> None:
-        if not self.journal.due or time.monotonic() - self._ticked_at > timings.silence_s:
-            return
         attempts = self._attempts()
+        latest = {each.claim.trial: each.metrics.latest for each in attempts}
+        # A folder charges for no write, so there a new value need not wait for a heartbeat.
+        is_due = self.journal.due or (self._assignment.is_local and latest != self._written)
+        if not is_due or time.monotonic() - self._ticked_at > timings.silence_s:
+            return
         summaries = {each.claim.trial: each.metrics.summary for each in attempts}
         self.journal.flush(
-            {each.claim.trial: each.metrics.latest for each in attempts},
+            latest,
             {each.claim.trial: each.saved_at for each in attempts if each.saved_at},
             {trial: summary for trial, summary in summaries.items() if summary},
+            {each.claim.trial: each.as_running() for each in attempts},
         )
+        self._written = latest
         # Only after a write, so the ledger's last heartbeat bounds the bill.
         (self._folder / ALIVE_FILE).touch()
         if time.monotonic() - self._beat_at > 1.5 * timings.heartbeat_s:

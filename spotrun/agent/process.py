@@ -74,6 +74,9 @@ class UserProcess:
     def seems_killed(self) -> bool:
         return self.exit_status in _DEATH_BY_SIGNAL
 
+    def pids(self) -> list[int]:
+        return [each.pid for each in self._family()]
+
     def open_for_writing(self) -> set[Path]:
         return procfs.open_for_writing(self._family())
 

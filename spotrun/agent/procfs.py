@@ -1,8 +1,10 @@
 """What /proc says of running processes. Without /proc, as on macOS, there seem to be none."""
 
 import os
+import re
 import signal
 import stat
+import sys
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass
@@ -116,6 +118,33 @@ def open_for_writing(processes: Iterable[Process]) -> set[Path]:
                     if descriptor.lstat().st_mode & stat.S_IWUSR:
                         files.add(descriptor.readlink())
     return files
+
+
+def cpu_s(pids: Iterable[int]) -> float:
+    """The CPU time of these processes, and of the children that they have waited for."""
+    ticks = 0
+    for pid in pids:
+        with suppress(OSError):
+            ticks += sum(map(int, _read(pid, "stat").rpartition(b")")[2].split()[11:15]))
+    return ticks / os.sysconf("SC_CLK_TCK")
+
+
+def memory_gb(pids: Iterable[int]) -> float | None:
+    """A page that they share, as a data loader's workers do, counts once."""
+    sizes_kb = []
+    for pid in pids:
+        with suppress(OSError):
+            sizes_kb += re.findall(rb"^Pss: +(\d+)", _read(pid, "smaps_rollup"), re.MULTILINE)
+    return sum(map(int, sizes_kb)) / 2**20 if sizes_kb else None
+
+
+def cpus() -> int:
+    """How many CPUs this process may run on."""
+    return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+
+
+def total_gb() -> float:
+    return os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") / 2**30
 
 
 def _read(pid: int, name: str) -> bytes:

@@ -1,5 +1,6 @@
 """An attempt's log: what the trial prints, and what spotrun has to say of it."""
 
+import re
 import threading
 from collections.abc import Collection
 from contextlib import suppress
@@ -14,6 +15,12 @@ from spotrun.ledger.store import Store
 _MOST_UNWRITTEN_BYTES = 2**16
 _MOST_WARNINGS = 10
 _TAIL_BYTES = 2**16
+# As PyTorch, JAX, TensorFlow and NVIDIA's own libraries say it.
+_FULL_GPU = re.compile(
+    rb"CUDA[^\n]{0,40}out.of.memory|RESOURCE_EXHAUSTED: Out of memory|OOM when allocating tensor"
+    rb"|CU(?:BLAS|DNN)_STATUS_ALLOC_FAILED",
+    re.IGNORECASE,
+)
 
 
 class TrialLog:
@@ -26,6 +33,10 @@ class TrialLog:
         self._lock = threading.Lock()
         self._unwritten = b""  # the end of what a full disk refused
         self._tail = b""
+
+    @property
+    def shows_full_gpu(self) -> bool:
+        return bool(_FULL_GPU.search(self._tail))
 
     def feed(self, chunk: bytes) -> None:
         with self._lock:

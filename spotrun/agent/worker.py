@@ -30,12 +30,14 @@ from spotrun.agent.health import Broken, check_health
 from spotrun.agent.keep_failed import KeptFailures
 from spotrun.agent.monitor import Monitor
 from spotrun.agent.notification import notify_if_last
+from spotrun.agent.packer import Packer
 from spotrun.agent.queue import Queue, Work
 from spotrun.agent.redaction import WEBHOOK, Redactor, take_secrets
 from spotrun.agent.retry import with_retries
 from spotrun.agent.runtimes.base import SetupFailed, UnusableImage
 from spotrun.agent.runtimes.choice import runtime_for
 from spotrun.agent.runtimes.environment import write_shell_settings
+from spotrun.agent.sampler import Sampler
 from spotrun.agent.shutdown import Shutdown
 from spotrun.agent.slots import Slot, make_slots
 from spotrun.agent.spool import ResultSpool
@@ -51,6 +53,7 @@ from spotrun.ledger.sweep import Ledger
 from spotrun.timings import timings
 
 _GPU_POLL_S = 0.1
+_ATTEMPTS_A_SLOT = 2  # It starts its next trial while the last one uploads.
 
 
 class Worker:
@@ -87,7 +90,8 @@ class Worker:
         self._check_health = partial(check_health, folder, assignment.gpu_names)
         self._runtime = runtime_for(folder, assignment, ledger.manifest, aws, self._may_go_on)
         self._code = Code(folder / CODE_FOLDER)
-        self._slots = make_slots(assignment.slots, assignment.devices)
+        self._packer = Packer(assignment, monitor.journal)
+        self._slots = make_slots(self._packer.possible_slots, assignment.devices)
         self._free_slots = deque(self._slots)
         self._gpus = own_machine.shared_gpus(assignment, folder)
         self._changed = threading.Event()
@@ -115,7 +119,7 @@ class Worker:
             if (shared := self._prepare()) and (env := self._set_up(shared)):
                 write_shell_settings(self._folder / SHELL_FILE, env, self._code.folder)
                 with_retries(monitor.upload_log)  # an idle instance is ended with no warning
-                self._run_trials(env)
+                self._run_trials(self._packer.env | env)
             while self._kept.seconds_left():
                 monitor.tick()
                 monitor.enter("kept")
@@ -230,7 +234,7 @@ class Worker:
             Uploader(self._ledger.store, may_pack, self._monitor.allowance.paying_for),
             Disk(self._folder / ATTEMPTS_FOLDER, lambda: list(self._active.values())),
             self._job,
-            len(self._free_slots),
+            len(self._assignment.slots),
             self.shutdown,
             self._runtime,
             self._check_health,
@@ -241,14 +245,14 @@ class Worker:
         if (replaced := self._assignment.replaces) and not self.shutdown.begun:
             with_retries(partial(self._ledger.release, replaced))
         handed_over_by = time.time() + self._job.grace_s + timings.silence_s
-        # A slot starts its next trial while the last one uploads, but gets no further ahead.
-        most_active = 2 * len(self._free_slots)
+        Sampler(around.slots, lambda: [a.samples for a in list(self._active.values())]).start()
         idle_since: float | None = None
-        with ThreadPoolExecutor(most_active) as pool:
+        with ThreadPoolExecutor(_ATTEMPTS_A_SLOT * len(self._slots)) as pool:
             try:
                 while True:
                     self._monitor.tick()
-                    self._fill_slots(pool, around, env, most_active)
+                    self._packer.observe()
+                    self._fill_slots(pool, around, env)
                     self._release_idle_gpus()
                     idle_since = None if self._active else idle_since or time.time()
                     kept_s = self._kept.seconds_left()
@@ -280,11 +284,7 @@ class Worker:
         self._changed.clear()
 
     def _fill_slots(
-        self,
-        pool: ThreadPoolExecutor,
-        around: AttemptContext,
-        env: dict[str, str],
-        most_active: int,
+        self, pool: ThreadPoolExecutor, around: AttemptContext, env: dict[str, str]
     ) -> None:
         for future in [each for each in self._active if each.done()]:
             del self._active[future]
@@ -293,7 +293,8 @@ class Worker:
             if not self._active:
                 raise Broken(DISK_IS_FULL)
             return
-        for slot in self._gpus.usable(list(self._free_slots)):
+        most_active = _ATTEMPTS_A_SLOT * self._packer.slot_count
+        for slot in filter(self._packer.has_room, self._gpus.usable(list(self._free_slots))):
             if len(self._active) >= most_active or self.shutdown.begun:
                 return
             if not (work := self._queue.take(last_chance=not self._active)):
@@ -301,7 +302,8 @@ class Worker:
             name = attempt_name(work.claim.trial, work.claim.attempt)
             scratch = self._folder / ATTEMPTS_FOLDER
             space = Workspace(self._code, scratch, name, self._job.checkpoint_paths)
-            attempt = Attempt(around, work, space)
+            attempt = Attempt(around, work, space, slot.gpus)
+            self._packer.add(attempt, work, slot)
             self._free_slots.remove(slot)
             future = pool.submit(self._run_attempt, attempt, work, slot, env)
             self._active[future] = attempt
@@ -317,13 +319,15 @@ class Worker:
         if spooled := self._spool and self._spool.get(work.trial.id):
             attempt.take_over(spooled)
         else:
+            while self._packer.must_wait(attempt) and not self.shutdown.begun:
+                time.sleep(_GPU_POLL_S)
             attempt.run(env | slot.env)
         # This result may reach the target, and then the next trial must not start.
         if is_freed := self._job.metric_target is None:
-            self._free(slot)
+            self._free(attempt, slot)
         has_failed = self._commit(attempt, work)
         if not is_freed:
-            self._free(slot)
+            self._free(attempt, slot)
         if has_failed and not attempt.filled_disk:
             self._kept.add(attempt.discard)
         else:
@@ -346,7 +350,8 @@ class Worker:
             self._spool.drop(work.trial.id)
         return has_failed
 
-    def _free(self, slot: Slot) -> None:
+    def _free(self, attempt: Attempt, slot: Slot) -> None:
+        self._packer.remove(attempt)
         self._free_slots.append(slot)
         self._changed.set()
 

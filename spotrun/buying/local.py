@@ -10,6 +10,7 @@ from spotrun.backends.ec2.offers import DEFAULT_DISK_GB
 from spotrun.buying import figures
 from spotrun.buying.hosts import own_machine
 from spotrun.buying.offers import gpu_offers, named_offer, nearest_offer
+from spotrun.buying.power import at_measured_power
 from spotrun.buying.purchase import purchase
 from spotrun.buying.terms import Terms
 from spotrun.buying.work import Work, busy_s, runs_by_machine
@@ -99,7 +100,8 @@ class LocalComparison:
             found = replace(found, gpu_hours=work.gpu_hours, rented_gpu=rented.name)
             found = figures.with_other_provider(found, work, terms.rent_price)
         else:
-            bought = purchase(options, width)
+            bought, notes = at_measured_power(purchase(options, width), self._sweep, own)
+            work = replace(work, assumptions=[*work.assumptions, *notes])
             found = figures.side_by_side(self._sweep, work, rented, bought, terms)
         if not memory_gb and rented.memory_gb < own.memory_gb:
             warning = (

@@ -19,7 +19,7 @@ _OPTIONS = {
     "resale": (str, "SHARE", "Of its price, by then. Default: 20%."),
     "utilization": (str, "SHARE", "Of the time it is busy. Default: from your use, or 25%."),
     "electricity": (str, "USD", "For a kWh. Default: 0.20."),
-    "gpu_watts": (str, "W", "Of one busy card. Default: its rating."),
+    "gpu_watts": (str, "W", "Of one busy card. Default: as measured, or its rating."),
     "system_watts": (str, "W", "Of the rest, when busy. Default: 200."),
     "idle_watts": (str, "W", "Of the whole machine, when idle."),
     "efficiency": (str, "SHARE", "Of the power supply. Default: 90%."),

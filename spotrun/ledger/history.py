@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Literal
+from typing import Literal, TypeVar
 
 from spotrun.ledger import keys
 from spotrun.ledger.records import (
@@ -24,6 +24,7 @@ from spotrun.ledger.records import (
     Launch,
     Metrics,
     MetricSummary,
+    Packed,
     Phase,
     Priced,
     Refused,
@@ -35,10 +36,13 @@ from spotrun.ledger.records import (
     TrialDefinition,
 )
 from spotrun.ledger.reported import Reported, corrected
+from spotrun.ledger.telemetry import Telemetry
 from spotrun.ledger.usage import Usage
 from spotrun.timings import timings
 
 TrialState = Literal["pending", "running", "succeeded", "stopped", "failed"]
+
+_M = TypeVar("_M", Launch, Joined)
 
 _CUT_SHORT = ("interrupted", "lost")
 
@@ -150,10 +154,11 @@ class History:
         self.running: dict[str, dict[str, RunningTrial]] = {}  # keyed as `progress`
         # The values that early stopping compares, by bracket and then by trial.
         self.rungs: defaultdict[int, dict[str, float | None]] = defaultdict(dict)
+        self.packed: dict[str, Packed] = {}  # the latest, by rental
         self._attempts: defaultdict[str, dict[int, Claim | End]] = defaultdict(dict)
         self._launches: dict[str, Launch] = {}
         self._joined: dict[str, Joined] = {}
-        self._refused: set[str] = set()
+        self._refused: dict[str, str] = {}  # EC2's code, by rental
         self._dismissed: set[str] = set()
         self._started: dict[str, Started] = {}
         self._backstops: dict[str, float] = {}
@@ -220,7 +225,7 @@ class History:
                 case Joined():
                     self._joined[event.rental] = event
                 case Refused():
-                    self._refused.add(event.rental)
+                    self._refused[event.rental] = event.code
                 case Started():
                     self._started[event.rental] = event
                 case Backstop():
@@ -236,6 +241,9 @@ class History:
                 case AgentPhase():
                     phases = [event, self._agents.get(event.rental, event)]
                     self._agents[event.rental] = max(phases, key=lambda phase: phase.at)
+                case Packed():
+                    choices = [event, self.packed.get(event.rental, event)]
+                    self.packed[event.rental] = max(choices, key=lambda choice: choice.at)
 
     def attempt(self, trial: str, number: int) -> Claim | End | None:
         return self._attempts[trial].get(number)
@@ -310,7 +318,7 @@ class History:
         """The launches that made an instance, or may have, oldest first."""
         return [
             Rental(
-                launch=launch,
+                launch=self._with_packing(launch),
                 started=self._started.get(name),
                 ended=self._ended.get(name),
                 agent=self._agents.get(name),
@@ -327,6 +335,11 @@ class History:
             if name not in self._refused or name in self._started
         ]
 
+    def last_refusal(self) -> tuple[Launch, str] | None:
+        """The newest launch with EC2's code, if EC2 refused it."""
+        last = max(self._launches.values(), key=lambda each: each.at, default=None)
+        return (last, self._refused[last.rental]) if last and last.rental in self._refused else None
+
     def host_runs(self) -> list[HostRun]:
         return [self._host_run(each) for each in sorted(self._joined.values(), key=lambda j: j.at)]
 
@@ -337,7 +350,12 @@ class History:
         phase, detail = (agent.phase, agent.detail) if agent else (None, "")
         heard_at = max(agent.at if agent else 0, self.heard_at.get(name, 0))
         last_at = max(joined.at, ended.at if ended else heard_at)
+        joined = self._with_packing(joined)
         return HostRun(joined, phase, detail, last_at, bool(ended), self.is_retired(name))
+
+    def _with_packing(self, machine: _M) -> _M:
+        packed = self.packed.get(machine.rental)
+        return replace(machine, slots=packed.slots) if packed else machine
 
     def is_retired(self, rental: str) -> bool:
         return rental in self.retired or rental in self.control.retired
@@ -352,6 +370,9 @@ class History:
     def expected_end_of(self, attempt: Claim | End) -> float | None:
         """When the attempt will end, or would have, going by the progress that it has shown."""
         return (attempt if isinstance(attempt, End) else self.last_heard_of(attempt)).ends_at
+
+    def telemetry_of(self, attempt: Claim | End) -> Telemetry | None:
+        return (attempt if isinstance(attempt, End) else self.last_heard_of(attempt)).telemetry
 
     def last_save_of(self, attempt: Claim | End) -> float | None:
         if isinstance(attempt, End):

@@ -7,7 +7,15 @@ import threading
 import time
 
 from spotrun.ledger import keys
-from spotrun.ledger.records import Event, Metrics, MetricSummary, Segment, dump, tag_event
+from spotrun.ledger.records import (
+    Event,
+    Metrics,
+    MetricSummary,
+    RunningTrial,
+    Segment,
+    dump,
+    tag_event,
+)
 from spotrun.ledger.store import Store
 from spotrun.ledger.usage import Usage
 from spotrun.timings import timings
@@ -49,6 +57,7 @@ class Journal:
         progress: dict[str, Metrics] | None = None,
         saved_at: dict[str, float] | None = None,
         summaries: dict[str, MetricSummary] | None = None,
+        running: dict[str, RunningTrial] | None = None,
     ) -> None:
         """Writes the events so far, with the metrics and last saves of the running trials."""
         with self._lock:
@@ -57,7 +66,9 @@ class Journal:
                 events = [tag_event(each) for each in batch]
                 self.usage += self._store.request_counter.take()
                 usage = self.usage + Usage(writes=1)  # includes the write below
-                body = Segment(events, progress or {}, saved_at or {}, usage, summaries or {})
+                body = Segment(
+                    events, progress or {}, saved_at or {}, usage, summaries or {}, running or {}
+                )
                 self._store.write(keys.journal_segment(self._writer, self._segment), dump(body))
                 self._written = len(batch)
                 self._written_at = time.monotonic()

@@ -42,6 +42,15 @@ class OutputRule:
 
 
 @dataclass(frozen=True)
+class Needs:
+    """What the spec says that one trial needs."""
+
+    cpus: float | None = None
+    memory_gb: float | None = None
+    gpu_memory_gb: float | None = None
+
+
+@dataclass(frozen=True)
 class Job:
     """What an agent needs to know of the spec."""
 
@@ -75,6 +84,8 @@ class Job:
     notify: str | None = None  # the name of the secret that is a webhook's URL
     code_version: int = 1
     continues_parent: bool = False  # a trial starts from its parent's checkpoint
+    max_iter: int | None = None  # how many values of the metric a whole trial reports
+    auto_packing: Needs | None = None  # only with `trial.gpus: auto`
 
 
 @dataclass(frozen=True)
@@ -247,6 +258,7 @@ class End:
     code_version: int = 1
     telemetry: Telemetry | None = None
     ends_at: float | None = None  # as in `RunningTrial`, if it was cut short
+    needs_own_gpu: bool = False  # it ran out of memory or time on a GPU that it shared
 
 
 @dataclass(frozen=True)
@@ -392,6 +404,18 @@ class AgentPhase:
 
 
 @dataclass(frozen=True)
+class Packed:
+    """An agent with `trial.gpus: auto` has changed its number of slots, or learnt more of it."""
+
+    rental: str
+    at: float
+    gpus: int
+    slots: int
+    speedups: list[float]  # a GPU's measured throughput with one trial, with two, and so on
+    limit: str | None  # what keeps it from trying more
+
+
+@dataclass(frozen=True)
 class Checkpoint:
     files: dict[str, str]  # keys, by name
     links: dict[str, str] = field(default_factory=dict)  # the names that links lead to
@@ -450,6 +474,7 @@ Event = (
     | Ended
     | Priced
     | AgentPhase
+    | Packed
 )
 _EVENT_KINDS: dict[str, type[Event]] = {
     "claim": Claim,
@@ -464,6 +489,7 @@ _EVENT_KINDS: dict[str, type[Event]] = {
     "ended": Ended,
     "priced": Priced,
     "agent": AgentPhase,
+    "packed": Packed,
 }
 _KIND_OF_EVENT = {event: kind for kind, event in _EVENT_KINDS.items()}
 

@@ -1,6 +1,7 @@
 """What an attempt used of its machine."""
 
-from dataclasses import dataclass
+from collections.abc import Iterable
+from dataclasses import dataclass, fields
 
 
 @dataclass(frozen=True)
@@ -17,3 +18,25 @@ class Telemetry:
     gpu_memory_gb: float | None = None  # of one whole GPU
     gpu_watts: float | None = None  # of one whole GPU
     trials_per_gpu: float | None = None  # itself included
+
+
+_FIGURES = [each.name for each in fields(Telemetry) if each.name != "seconds"]
+
+
+def combined(parts: Iterable[Telemetry | None]) -> Telemetry:
+    """Sums up several attempts: the highest of each peak, and the other figures' means by time."""
+    known = [each for each in parts if each and each.seconds > 0]
+    if len(known) < 2:
+        return known[0] if known else _UNKNOWN
+    figures: dict[str, float] = {}
+    for name in _FIGURES:
+        values = [(getattr(e, name), e.seconds) for e in known if getattr(e, name) is not None]
+        if values and "peak" in name:
+            figures[name] = max(value for value, _ in values)
+        elif values:
+            total = sum(value * seconds for value, seconds in values)
+            figures[name] = round(total / sum(seconds for _, seconds in values), 3)
+    return Telemetry(sum(each.seconds for each in known), **figures)
+
+
+_UNKNOWN = Telemetry(0)

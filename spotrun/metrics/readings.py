@@ -7,6 +7,7 @@ from spotrun.ledger.records import Job, Metrics, MetricSummary
 from spotrun.ledger.values import as_number
 from spotrun.metrics.halving import rung_value
 from spotrun.metrics.printed.terminal import plain_text
+from spotrun.metrics.trend import Trend
 
 # Every reader of the sweep downloads the latest metrics, so they stay small.
 _MAX_METRICS = 100
@@ -30,6 +31,7 @@ class Readings:
     Attributes:
         redact: Hides the sweep's secrets in a text.
         count: How many values the ranking metric has had.
+        trend: A few of those values.
         rungs: The value that early stopping compares, at each bracket that has been reached.
         names: Metrics that the source has seen but not added. It may set this in `finish`.
         doubt: The source may set this to a sentence that says why it gives no value, and which
@@ -63,6 +65,7 @@ class Readings:
         self._previewed: Metrics = {}
         self._previewed_origin = ""
         self.count = 0
+        self.trend = Trend()
         self.rungs: dict[int, float | None] = {}
         self._origin = ""
         self._skipped = 0
@@ -132,6 +135,7 @@ class Readings:
         if not self._origin:
             self._origin = self._shown(origin)
         self._note_extremes(value)
+        self.trend.add(value)
         if self._brackets:
             self._standing = rung_value([self._standing, value], 2, job.metric_goal, job.strict)
         self.count += 1

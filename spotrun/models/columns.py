@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
-from typing import TYPE_CHECKING
+from collections.abc import Iterable, Mapping
+from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from spotrun.models.sweep import Sweep, Trial
@@ -22,6 +22,15 @@ def varying_params(trials: list[Trial]) -> list[str]:
     """Return the parameters whose values differ between trials, or all if none does."""
     names = param_names(trials)
     return [n for n in names if len({repr(t.params.get(n)) for t in trials}) > 1] or names
+
+
+def flat_params(params: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    """Return the parameters, with a dotted name for each of a nested group's."""
+    flat: dict[str, Any] = {}
+    for name, value in params.items():
+        is_group = isinstance(value, dict) and value
+        flat |= flat_params(value, f"{prefix}{name}.") if is_group else {f"{prefix}{name}": value}
+    return flat
 
 
 def unique_headings(own: Iterable[str], params: list[str], metrics: list[str]) -> list[str]:

@@ -10,6 +10,7 @@ from spotrun.ledger.records import GOOD_ENDS
 from spotrun.ledger.replicates import combination_key, shared_params
 from spotrun.ledger.values import deviation, mean
 from spotrun.models.base import JsonMixin
+from spotrun.models.importance import Result, parameter_importance
 from spotrun.models.notebook import sweep_html, sweep_line
 
 
@@ -86,6 +87,16 @@ class Trial:
         error: The line that says why it failed.
         code_version: The version of the code that its last attempt ran, if it has had one.
         parent: The trial that it goes on from, if the spec has `from`.
+        step: How many values of the sweep's metric it has reported.
+        trend: While it runs, up to 25 of those values, evenly spaced.
+        seconds_left: While it runs, an estimate from its progress, or else from the trials that
+            have succeeded.
+        gpu_utilization: The share of the time in which its GPUs were busy, from 0 to 1. On a shared
+            GPU that includes the others' work. This and the figures below are None if unknown.
+        gpu_memory_peak_gb: The most memory that it held on one GPU.
+        gpu_watts: The mean power of one of its GPUs.
+        cpus_used: How many CPUs it kept busy, on average.
+        memory_peak_gb: The most main memory that its processes held.
     """
 
     id: str
@@ -108,6 +119,14 @@ class Trial:
     error: str | None = None
     code_version: int | None = None
     parent: Parent | None = None
+    step: int = 0
+    trend: list[float | None] = field(default_factory=list)
+    seconds_left: float | None = None
+    gpu_utilization: float | None = None
+    gpu_memory_peak_gb: float | None = None
+    gpu_watts: float | None = None
+    cpus_used: float | None = None
+    memory_peak_gb: float | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -238,6 +257,11 @@ class Sweep:
         local: Whether it ran with `--local`. Its `location` is then a folder, and it costs 0.
         code_versions: Every version of its code, oldest first.
         removed: Whether `rm` has deleted its files, so that it cannot be resumed.
+        waiting_for: While it runs, what it is waiting for, in words.
+        advice: How it could cost less, going by the measured use of the GPUs and CPUs.
+        packing: With `trial.gpus: auto`, what was chosen and what that saved, in words.
+        trials_per_gpu: With `trial.gpus: auto`, the most trials on a GPU that raised throughput.
+        packing_saved_usd: What one trial on each GPU would have added to the cost.
     """
 
     id: str
@@ -271,6 +295,11 @@ class Sweep:
     local: bool = False
     code_versions: list[CodeVersion] = field(default_factory=list)
     removed: bool = False
+    waiting_for: str | None = None
+    advice: list[str] = field(default_factory=list)
+    packing: str | None = None
+    trials_per_gpu: int | None = None
+    packing_saved_usd: float | None = None
 
     @property
     def succeeded(self) -> bool:
@@ -297,9 +326,18 @@ class Sweep:
                 return first
         return None
 
+    @property
+    def importance(self) -> dict[str, float] | None:
+        """Each varying parameter's share in what sets the best results apart, largest first.
+
+        The shares add up to 1. It is None with too few results to tell.
+        """
+        return parameter_importance(ended_results(self))
+
     def to_json(self) -> dict[str, Any]:
-        """Return the fields and `combinations` as plain values, as `--json` prints them."""
-        document: dict[str, Any] = _plain(vars(self) | {"combinations": self.combinations})
+        """Return the fields, `combinations` and `importance` as `--json` prints them."""
+        derived = {"combinations": self.combinations, "importance": self.importance}
+        document: dict[str, Any] = _plain(vars(self) | derived)
         return document
 
     def _repr_html_(self) -> str:
@@ -338,6 +376,19 @@ def ranked(sweep: Sweep) -> list[Trial]:
     return sorted(
         sweep.trials, key=lambda t: (ranks.get(t.id, 0), sort_key(sweep, t.score, t.state))
     )
+
+
+def ended_results(sweep: Sweep) -> list[Result]:
+    """Return the trials, or combinations, that succeeded or were stopped with a value."""
+    if sweep.repeat:
+        found = [(each.params, each.mean, each.state) for each in sweep.combinations if each.count]
+    else:
+        found = [(t.params, t.score, t.state) for t in sweep.trials if sweep.metric in t.metrics]
+    return [
+        Result(params, sort_key(sweep, value, state))
+        for params, value, state in found
+        if state in GOOD_ENDS
+    ]
 
 
 def sort_key(sweep: Sweep, value: float | None, state: str) -> tuple[bool, bool, float]:

@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterator
 
 from spotrun import command
+from spotrun.agent.packing import MOST_PER_GPU
 from spotrun.agent.runtimes.docker.image_name import ecr_repository
 from spotrun.aws import catalog
 from spotrun.aws.cloud import Cloud
@@ -61,6 +62,12 @@ def plan_notes(cloud: Cloud | None, prepared: PreparedSweep) -> Iterator[str]:
         if " " in program and "=" not in program:
             yield f"`{program}` is run as one program's name. Give each word an item of the list."
     yield from inputs.notes(prepared.source, prepared.data if cloud else [])
+    if spec.trial.packs_itself:
+        yield (
+            "`trial.gpus: auto` starts with one trial on each GPU, and adds more, up to "
+            f"{MOST_PER_GPU}, while the measured memory and throughput allow. Nothing is measured "
+            "yet, so the estimate is for one. The summary will say what was chosen and saved."
+        )
     yield from search_notes(spec, prepared.trials)
     if cloud and (seconds := spec.trial.keep_failed):
         kept = f"An instance stays for {wording.duration(seconds)} after a failure, and is billed."

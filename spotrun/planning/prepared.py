@@ -11,7 +11,7 @@ from spotrun.backends.ec2.offers import allows
 from spotrun.cost.gpus import FILLS_A_GPU_S, likely_speeds
 from spotrun.cost.offers import Quota
 from spotrun.ledger.history import Rental
-from spotrun.ledger.records import Job, Learned, TrialDefinition
+from spotrun.ledger.records import Job, Learned, Needs, TrialDefinition
 from spotrun.planning import inputs
 from spotrun.planning.learning import find_learned
 from spotrun.planning.parents import Parents, find_parents
@@ -148,10 +148,14 @@ class PreparedSweep:
             notify=spec.notify,
             continues_parent=bool(spec.parents and spec.parents.continues),
         )
+        if spec.trial.packs_itself:
+            stated = Needs(spec.trial.cpus, spec.trial.memory, spec.trial.gpu_memory)
+            job = replace(job, auto_packing=stated)
         if spec.metric:
             job = with_metric(job, spec.metric)
         if not halving:
             return job
+        job = replace(job, max_iter=halving.max_iter)
         return replace(job, brackets=halving.brackets, eta=halving.eta, strict=halving.strict)
 
     @property

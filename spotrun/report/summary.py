@@ -12,10 +12,15 @@ from spotrun.ledger.history import History, HostRun, Rental
 from spotrun.ledger.records import Claim, End
 from spotrun.ledger.reported import blind_reason
 from spotrun.ledger.sweep import Ledger
+from spotrun.ledger.telemetry import combined
 from spotrun.models.sweep import Attempt, Bill, CodeVersion, Host, Instance, Parent, Sweep, Trial
+from spotrun.report.activity import activity
+from spotrun.report.advice import advice
 from spotrun.report.checkpoint_warnings import checkpoint_warnings
 from spotrun.report.code_warnings import code_warnings
 from spotrun.report.metric_warnings import metric_warnings
+from spotrun.report.packing import with_packing
+from spotrun.report.waiting import waiting_for
 from spotrun.report.wording import account_flags, counted, some_trials
 from spotrun.spec.defaults import DEFAULT_MAX_INSTANCES
 from spotrun.timings import timings
@@ -37,6 +42,7 @@ def summarise(ledger: Ledger, now: float) -> Sweep:
     hosts = [_host(host_run, now) for host_run in history.host_runs()]
     owned_usd = _owned_shares(history, hosts, now)
     parent_sweep = (manifest.spec.get("from") or {}).get("sweep", "")
+    usual_s = forecast.mean_trial_s(history) if history.open_claims() else None
     trials = []
     for trial in sorted(history.trials, key=lambda each: (len(each.id), each.id)):
         attempts, share = history.attempts(trial.id), division.by_trial.get(trial.id, Share())
@@ -64,6 +70,7 @@ def summarise(ledger: Ledger, now: float) -> Sweep:
                 error=last_end.error if last_end and state == "failed" else None,
                 code_version=attempts[-1].code_version if attempts else None,
                 parent=Parent(sweep=parent_sweep, trial=trial.parent) if trial.parent else None,
+                **activity(history, attempts, usual_s, now),
             )
         )
     state_of_sweep, reason = _state(ledger, trials, now)
@@ -101,6 +108,13 @@ def summarise(ledger: Ledger, now: float) -> Sweep:
         summary=job.metric_summary,
         local=manifest.is_local,
         code_versions=_code_versions(ledger),
+    )
+    sweep = with_packing(sweep, history, now)
+    every_attempt = (a for trial in history.attempted_trials() for a in history.attempts(trial))
+    used = combined(map(history.telemetry_of, every_attempt))
+    gpus = (ledger.settings.spec.get("trial") or {}).get("gpus")
+    sweep = replace(
+        sweep, advice=advice(sweep, used, gpus), waiting_for=waiting_for(sweep, history, now)
     )
     warnings = metric_warnings(sweep, history, job) + checkpoint_warnings(history, job, now)
     warnings += code_warnings(sweep, history) + _warnings(ledger)

@@ -16,6 +16,7 @@ from spotrun.models.simulation import Price, Simulation
 from spotrun.models.sweep import Instance, Leftover, Sweep
 from spotrun.report import wording
 from spotrun.report.leaderboard import standings
+from spotrun.report.machine_use import machine_use
 from spotrun.report.wording import counted, duration, money, printable
 
 _POOLS_SHOWN = 5
@@ -92,6 +93,12 @@ def status_view(sweep: Sweep, *, live_only: bool = False) -> RenderableType:
         facts["best"] = (
             f"{sweep.metric}={best.value} in {best.trials}: {wording.params(best.params)}"
         )
+    if sweep.waiting_for:
+        facts["waiting for"] = sweep.waiting_for
+    if use := machine_use(sweep.trials):
+        facts["use"] = use
+    if sweep.advice:
+        facts["advice"] = "\n".join(sweep.advice)
     rows = [_instance_row(i) for i in sweep.instances if not (live_only and i.ended_at)]
     rows += [
         [h.host, h.gpu or ("-" if sweep.local else "your own"), h.job or "", h.state, "", ""]
@@ -174,6 +181,12 @@ def bill_view(sweep: Sweep, **details: str) -> RenderableType:
         time = duration(sweep.early_stopping_saved_seconds or 0)
         saved = time if sweep.local else f"{cost} and {time}"
         facts["early stopping"] = f"saved about {saved} of trial time"
+    if sweep.packing:
+        facts["packing"] = sweep.packing
+    if use := machine_use(sweep.trials):
+        facts["use"] = use
+    if sweep.advice:
+        facts["advice"] = "\n".join(sweep.advice)
     if reclaimed := [each for each in sweep.instances if each.reclaimed]:
         facts["reclaimed"] = counted(len(reclaimed), "instance")
         if free := sum(each.free for each in reclaimed):

@@ -5,7 +5,14 @@ import re
 from collections.abc import Iterator
 from typing import Annotated, Any, Literal
 
-from pydantic import Field, WithJsonSchema, field_validator, model_validator
+from pydantic import (
+    Field,
+    ModelWrapValidatorHandler,
+    WithJsonSchema,
+    computed_field,
+    field_validator,
+    model_validator,
+)
 
 from spotrun import command as commands
 from spotrun.spec import units
@@ -50,7 +57,7 @@ _MAX_TAGS = 45  # EC2 allows 50, and spotrun adds its own.
 
 class TrialNeeds(Section):
     gpus: Annotated[Number, Field(ge=0), NOT_TINY] = 1
-    """GPUs for each trial. 0.25 packs four trials on one; 0 rents CPU instances."""
+    """GPUs for each trial. 0.25 packs four on one, `auto` as many as pays, and 0 rents CPUs."""
     gpu_memory: Gigabytes | None = None
     """Memory that a trial needs on each of its GPUs, such as 4GB."""
     cpus: Annotated[Number, Field(gt=0), NOT_TINY] | None = None
@@ -75,6 +82,25 @@ class TrialNeeds(Section):
     """How often a changed checkpoint folder is saved to S3."""
     keep_failed: Seconds | None = None
     """Keep a failed trial's folder and instance this long, for `spotrun ssh`. It is billed."""
+
+    _is_auto: bool = False
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def packs_itself(self) -> bool:
+        """With `gpus: auto`. It is planned for as `gpus: 1`, since that is how it starts."""
+        return self._is_auto and self.gpus == 1
+
+    @model_validator(mode="wrap")
+    @classmethod
+    def _auto_starts_at_one(
+        cls, written: Any, validate: ModelWrapValidatorHandler["TrialNeeds"]
+    ) -> "TrialNeeds":
+        if not isinstance(written, dict) or str(written.get("gpus")).strip().lower() != "auto":
+            return validate(written)
+        needs = validate(written | {"gpus": 1})
+        needs._is_auto = True
+        return needs
 
     @property
     def cpus_or_usual(self) -> float:

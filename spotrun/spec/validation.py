@@ -87,6 +87,9 @@ def _explain(error: "ErrorDetails", document: Document, top: type[Section]) -> t
             return path, f"must be at least {context['ge']:g}, not {got}."
         case "less_than_equal":
             return path, f"must be at most {context['le']:g}, not {got}."
+        case "float_type" if path == ("trial", "gpus"):
+            hint = units.ambiguity(error["input"])
+            return path, f"must be a number, such as 1 or 0.5, or `auto`, not {got}.{hint}"
         case kind if kind in _EXPECTED:
             return path, f"must be {_EXPECTED[kind]}, not {got}.{units.ambiguity(error['input'])}"
     return path, f"{error['msg']}."

@@ -14,6 +14,7 @@ from spotrun.buying import figures
 from spotrun.buying.hosts import as_measured
 from spotrun.buying.local import LocalComparison
 from spotrun.buying.offers import gpu_offers, named_offer, nearest_offer, option
+from spotrun.buying.power import at_measured_power
 from spotrun.buying.purchase import Purchase, purchase
 from spotrun.buying.terms import MEASURED_DAYS, Terms
 from spotrun.buying.work import Work, monthly_work, sweep_work
@@ -160,7 +161,10 @@ def _compare_rented(
         return figures.rented_only(sweep, work, verdict)
     if not work.gpu:
         return figures.rented_only(sweep, work, "The sweep used no GPU, so there is none to buy.")
-    return figures.side_by_side(sweep, work, work.gpu, bought, terms)
+    rented = work.gpu
+    bought, notes = at_measured_power(bought, sweep, rented)
+    work = replace(work, assumptions=[*work.assumptions, *notes])
+    return figures.side_by_side(sweep, work, rented, bought, terms)
 
 
 def _offer(

@@ -43,6 +43,9 @@ class TrialProcess(Protocol):
     def seems_killed(self) -> bool:
         """Whether the exit status says that a signal ended it."""
 
+    def pids(self) -> list[int]:
+        """Finds its live processes, as the agent and the GPU's driver number them."""
+
     def open_for_writing(self) -> set[Path]:
         """Finds the files that may be half written, so that no checkpoint includes them.
 
