@@ -13,13 +13,23 @@ from spotrun.ledger.parsing import parse
 from spotrun.ledger.telemetry import Telemetry
 from spotrun.ledger.usage import Usage
 
-FORMAT = 3
+FORMAT = 4  # the newest that this release reads
+FORMAT_WITHOUT_PAUSING = 3  # other sweeps keep to it, so that older releases can read them
 FIRST_FORMAT_WITH_ARCHIVES = 3
 
 Metrics = dict[str, Any]
 EndReason = Literal[
-    "succeeded", "stopped", "failed", "timeout", "stalled", "interrupted", "lost", "unresumable"
+    "succeeded",
+    "stopped",
+    "paused",
+    "failed",
+    "timeout",
+    "stalled",
+    "interrupted",
+    "lost",
+    "unresumable",
 ]
+TrialState = Literal["pending", "running", "paused", "succeeded", "stopped", "failed"]
 Phase = Literal[
     "setup", "working", "idle", "waiting", "kept", "reclaimed", "done", "crashed", "scheduling"
 ]
@@ -86,6 +96,7 @@ class Job:
     continues_parent: bool = False  # a trial starts from its parent's checkpoint
     max_iter: int | None = None  # how many values of the metric a whole trial reports
     auto_packing: Needs | None = None  # only with `trial.gpus: auto`
+    pauses: bool = False  # trials that fall behind at a bracket are paused, and not stopped
 
 
 @dataclass(frozen=True)
@@ -115,7 +126,7 @@ class Manifest:
     git_commit: str | None
     git_dirty: bool
     spotrun_version: str
-    format: int = FORMAT
+    format: int = FORMAT_WITHOUT_PAUSING
     default_region: str | None = None  # the submitter's, for a spec that names none
     first: int | None = None  # run only this many trials, until a revision
     deadline_at: float | None = None
@@ -187,6 +198,14 @@ class Extension:
 
 
 @dataclass(frozen=True)
+class EndPhase:
+    """What is left of a pausing sweep's budget or time goes to finishing these trials."""
+
+    cause: str  # "budget" or "deadline"
+    finalists: list[str]
+
+
+@dataclass(frozen=True)
 class Control:
     """The one record that changes, always by compare-and-swap. Every agent polls it."""
 
@@ -202,6 +221,7 @@ class Control:
     target_reached: bool = False  # if so, no trial gets a first attempt
     correction: str | None = None  # the name of the one in force
     cancelled: list[str] = field(default_factory=list)  # the trials that `cancel --trial` stopped
+    end_phase: EndPhase | None = None  # until a revision
 
 
 @dataclass(frozen=True)
@@ -232,6 +252,14 @@ class MetricSummary:
 
 
 @dataclass(frozen=True)
+class Pace:
+    """How fast an attempt reported the metric."""
+
+    first_s: float  # from its claim to its first value
+    step_s: float | None = None  # the mean time from one value to the next
+
+
+@dataclass(frozen=True)
 class End:
     """How an attempt ended."""
 
@@ -259,6 +287,10 @@ class End:
     telemetry: Telemetry | None = None
     ends_at: float | None = None  # as in `RunningTrial`, if it was cut short
     needs_own_gpu: bool = False  # it ran out of memory or time on a GPU that it shared
+    # These three are for `type: pause`.
+    pace: Pace | None = None
+    cannot_resume: bool = False  # it showed that the script does not go on from a checkpoint
+    saves_on_signal: bool = False  # it saved no checkpoint until it got SIGTERM
 
 
 @dataclass(frozen=True)
@@ -447,6 +479,7 @@ class RunningTrial:
     trend: list[float | None] = field(default_factory=list)  # a few of them, evenly spaced
     ends_at: float | None = None  # when it will end at its pace so far, if it shows its progress
     telemetry: Telemetry | None = None
+    pace: Pace | None = None
 
 
 @dataclass(frozen=True)

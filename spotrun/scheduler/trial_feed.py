@@ -6,7 +6,7 @@ from dataclasses import replace
 from spotrun.cost.bill import attempt_seconds
 from spotrun.ledger.history import History
 from spotrun.ledger.lease import Lease
-from spotrun.ledger.records import GOOD_ENDS, Job
+from spotrun.ledger.records import GOOD_ENDS, Job, TrialDefinition
 from spotrun.ledger.sweep import Ledger
 from spotrun.search.outcomes import Outcome
 from spotrun.search.trials import most_trials, next_trials
@@ -77,7 +77,10 @@ class TrialFeed:
         wanted = max(0, slots - len(claims)) + _SPARE_TRIALS
         if usual_s := self._usual_s():
             for claim in claims:
-                late_s = now + poll_s + _HANDOVER_S - claim.started_at - _EARLY_END * usual_s
+                # However long it has run, it has not ended before now.
+                late_s = (
+                    poll_s + _HANDOVER_S + min(0, now - claim.started_at - _EARLY_END * usual_s)
+                )
                 wanted += min(_MOST_PER_SLOT, max(0, 1 + int(late_s // usual_s)))
         if self._spec.method == "random":
             wanted += _RANDOM_ROUNDS * slots
@@ -88,13 +91,14 @@ class TrialFeed:
         lengths = [
             sum(attempt_seconds(each, 0) for each in history.attempts(trial.id))
             for trial in history.trials
-            if history.state(trial.id) in GOOD_ENDS
+            if history.state(trial.id) in (*GOOD_ENDS, "paused")
         ]
         return statistics.median(lengths) if lengths else self._spec.trial.duration
 
 
 def outcomes(history: History, job: Job) -> list[Outcome]:
-    return [
-        Outcome(trial, history.state(trial.id), history.value(trial.id, job))
-        for trial in history.trials
-    ]
+    def outcome(trial: TrialDefinition) -> Outcome:
+        rungs = {at: values[trial.id] for at, values in history.rungs.items() if trial.id in values}
+        return Outcome(trial, history.state(trial.id), history.value(trial.id, job), rungs)
+
+    return [outcome(trial) for trial in history.trials]

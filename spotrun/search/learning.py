@@ -8,10 +8,11 @@ from collections.abc import Sequence
 from spotrun.ledger.records import Learned
 from spotrun.metrics.halving import badness
 from spotrun.search.experiments import Params, has_value, value_at
+from spotrun.search.outcomes import Result
 from spotrun.spec.distributions import Range
 from spotrun.spec.model import Spec
 
-Results = list[tuple[Params, float | None]]  # Lower is better, and None has not finished.
+Results = list[Result]
 
 
 def near_the_ranges(spec: Spec, learned: Sequence[Learned]) -> list[Learned]:
@@ -35,16 +36,18 @@ def on_one_scale(spec: Spec, own: Results, learned: Sequence[Learned]) -> tuple[
         return own, []
     by_sweep: defaultdict[str, Results] = defaultdict(list)
     for each in learned:
-        by_sweep[each.sweep].append((each.params, badness(each.value, spec.metric.goal)))
+        by_sweep[each.sweep].append(
+            Result(each.params, badness(each.value, spec.metric.goal), True)
+        )
     return _ranks(own), [each for results in by_sweep.values() for each in _ranks(results)]
 
 
 def _ranks(results: Results) -> Results:
-    ordered = sorted(value for _, value in results if value is not None)
+    ordered = sorted(each.badness for each in results if each.badness is not None)
 
     def rank(value: float | None) -> float | None:
         if value is None or value == math.inf:
             return value
         return (bisect.bisect_left(ordered, value) + 0.5) / len(ordered)
 
-    return [(params, rank(value)) for params, value in results]
+    return [each._replace(badness=rank(each.badness)) for each in results]

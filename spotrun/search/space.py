@@ -36,9 +36,11 @@ class Space:
         experiment, *values = point
         return {**experiment, **nested(zip(self.paths, values, strict=True))}
 
+    def experiment(self, combination: Params) -> Params:
+        return {k: v for k, v in combination.items() if k not in self._spec.parameters}
+
     def point(self, combination: Params) -> list[Any]:
-        experiment = {k: v for k, v in combination.items() if k not in self._spec.parameters}
-        return [experiment, *(value_at(combination, path) for path in self.paths)]
+        return [self.experiment(combination), *(value_at(combination, path) for path in self.paths)]
 
     def samples(self) -> Iterator[Params]:
         """Yield independent draws without end. The same seed gives the same draws."""

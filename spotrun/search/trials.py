@@ -13,7 +13,7 @@ from spotrun.ledger.records import Learned, TrialDefinition
 from spotrun.ledger.replicates import shared_params
 from spotrun.search import grid
 from spotrun.search.learning import Results, on_one_scale
-from spotrun.search.outcomes import Outcome, by_combination, mean_badness
+from spotrun.search.outcomes import Outcome, by_combination, results_of
 from spotrun.search.parents import as_trial, with_parents
 from spotrun.search.space import Params, Space
 from spotrun.spec.distributions import Choice, identity
@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from spotrun.search.bayes import Proposer
 
 MAX_TRIALS = 100_000
-RANDOM_START = 10  # Bayesian search samples at random until this many combinations have ended.
+RANDOM_START = 10  # Bayesian search samples at random until this many combinations have values.
 
 
 def first_trials(source: SpecFile, learned: Sequence[Learned] = ()) -> list[TrialDefinition]:
@@ -91,10 +91,7 @@ def _untried(
 ) -> Iterator[Params]:
     space, seen = Space(spec), set(groups)
     samples = space.new_samples(seen)
-    results = [
-        (shared_params(each[0].definition.params, spec.repeat), mean_badness(spec, each))
-        for each in groups.values()
-    ]
+    results = results_of(spec, list(groups.values())) if spec.method == "bayes" else []
     # Every other proposal ignores the earlier sweeps, so that they cannot hold the search in place.
     proposers = [_proposer(spec, space, results, learned)]
     if learned:
@@ -106,8 +103,7 @@ def _untried(
         if combination is None:
             return
         for each in filter(None, proposers):
-            if each is not proposer or proposal is None:
-                each.tell(combination, None)
+            each.expect(combination)
         seen.add(identity(combination))
         yield combination
 
@@ -116,11 +112,11 @@ def _proposer(
     spec: Spec, space: Space, results: Results, learned: Sequence[Learned]
 ) -> "Proposer | None":
     """Return None while the search draws at random."""
-    ended = [result for _, result in results if result is not None]
+    ended = [each.badness for each in results if each.badness is not None]
     has_a_result = bool(learned) or min(ended, default=math.inf) < math.inf
     if spec.method != "bayes" or len(ended) + len(learned) < RANDOM_START or not has_a_result:
         return None
-    from spotrun.search.bayes import Proposer  # Optuna is slow to import.
+    from spotrun.search.bayes import Proposer  # SciPy is slow to import.
 
     results, earlier = on_one_scale(spec, results, learned)
     return Proposer(space, results, spec.seed, earlier)

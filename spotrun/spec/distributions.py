@@ -126,14 +126,14 @@ class Range:
     def position(self, value: float) -> float:
         """Return where in `span` a value lies. This is the inverse of `value`."""
         low, high = self.span
-        return min(max(self._on_scale(value), low), high)
+        return min(max(self.on_scale(value), low), high)
 
     def is_near(self, value: float) -> bool:
         """Whether a value is in `span`, or outside by at most a quarter of its width."""
         low, high = self.span
-        return abs(self._on_scale(value) - self.position(value)) <= (high - low) / 4
+        return abs(self.on_scale(value) - self.position(value)) <= (high - low) / 4
 
-    def _on_scale(self, value: float) -> float:
+    def on_scale(self, value: float) -> float:
         if "log" not in self.distribution:
             return value
         return math.log(value) if value > 0 else -math.inf
