@@ -10,7 +10,7 @@ from functools import partial
 from pathlib import Path
 
 from spotrun import command
-from spotrun.agent import own_machine, resume_args
+from spotrun.agent import own_machine, pausing, resume_args
 from spotrun.agent.attempt_context import AttemptContext
 from spotrun.agent.backoff import Backoff
 from spotrun.agent.checkpoints import Checkpoints
@@ -41,6 +41,7 @@ _LOG = "log"
 _FIRST_LOG_UPLOAD_S = 3
 _SLOWEST_LOG_UPLOAD_S = 30  # for each slot, so that an instance's requests do not grow with them
 _FIRST_CHECKPOINT_S = 4
+_SYNC_S = 0.5
 
 
 class Attempt:
@@ -75,6 +76,10 @@ class Attempt:
         self._checkpoints = Checkpoints(
             around.uploader, claim, space, rules_of(job), self._log.warn
         )
+        self._pauser = pausing.Pauser(
+            job, work, around.judge, self._checkpoints.files, self.metrics, self._log
+        )
+        self._metrics_at_pause: MetricState | None = None
         self._logs_due = Backoff(_FIRST_LOG_UPLOAD_S, _SLOWEST_LOG_UPLOAD_S * around.slots, 4)
         self._checkpoint_due = Backoff(_FIRST_CHECKPOINT_S, job.checkpoint_every_s, 2)
         self._outputs = Outputs(around.uploader, work, space, job, self._log)
@@ -105,7 +110,8 @@ class Attempt:
     def as_running(self) -> RunningTrial:
         chosen, ends_at = self.metrics.chosen, self.progress.ends_at(time.time())
         trend, telemetry = chosen.trend.values, self.samples.telemetry
-        return RunningTrial(self.claim.attempt, chosen.count, trend, ends_at, telemetry)
+        pace = self._pauser.pace
+        return RunningTrial(self.claim.attempt, chosen.count, trend, ends_at, telemetry, pace)
 
     def disk_bytes(self) -> int:
         self._ending.had_copy_aside |= self._space.staging.exists()
@@ -125,14 +131,17 @@ class Attempt:
             if self._restore():
                 if self._is_resumed:
                     env["SPOTRUN_RESUMED"] = "1"
+                if self._job.pauses:
+                    self._pauser.note_restored()
                 self._start(self._argv(env), env)
         self._judge()
 
     def _restore(self) -> bool:
         version = self.claim.code_version  # What one version could not load, the next may.
         bad = bad_checkpoints([e for e in self._work.earlier if e.code_version == version])
+        restore = partial(self._checkpoints.restore, bad, starts_over=self._pauser.starts_over)
         try:
-            saved = with_retries(lambda: self._checkpoints.restore(bad))
+            saved = with_retries(restore)
             if saved:
                 self._resume_from(saved)
             return with_retries(self._fetch_parent)
@@ -200,9 +209,10 @@ class Attempt:
             self._diagnosis.blame_instance(broken)
             return
         # Two threads, so that a long upload of one kind does not hold up the other.
-        for sync in (self._sync_logs, partial(self._sync_checkpoint, process)):
+        logs_s = pausing.POLL_S if self._job.pauses else _SYNC_S
+        for sync, every_s in [(self._sync_logs, logs_s), (self._sync_checkpoint, _SYNC_S)]:
             self._syncers.append(
-                threading.Thread(target=self._repeat, args=[sync, process], daemon=True)
+                threading.Thread(target=self._repeat, args=[sync, every_s, process], daemon=True)
             )
             self._syncers[-1].start()
         self.samples.start(process.pids, self._started_at)
@@ -262,8 +272,11 @@ class Attempt:
             self._log.warn("S3 would not delete its older checkpoints. See `spotrun doctor`.")
 
     def _read_last_metrics(self) -> None:
+        if self._ending.reason == "paused":
+            self._metrics_at_pause = self._pauser.drop_later_rows()
         self.metrics.finish(self._log.warn)
-        self._judge_metric()  # Its last values are for later trials to beat.
+        self._record_rungs()  # Its last values are for later trials to beat.
+        self._pauser.judge_resume(self._ending)
         has_only_parents_values = 0 < self.metrics.chosen.count == self._parents_reports
         if self._ending.reason == "succeeded" and has_only_parents_values:
             self._log.warn(
@@ -271,10 +284,11 @@ class Attempt:
                 "parent's. Check that it was given more to do, such as more epochs."
             )
 
-    def _judge_metric(self) -> None:
+    def _record_rungs(self) -> bool:
+        """Returns whether any is new."""
         reached = self.metrics.chosen.rungs
         rungs = {at: reached[at] for at in reached if at > self._inherited_reports}
-        self._is_beaten |= self._around.judge.is_beaten(self._work.trial, rungs)
+        return self._around.judge.record(self._work.trial, rungs)
 
     def discard(self) -> None:
         self._space.remove()
@@ -310,6 +324,9 @@ class Attempt:
             telemetry=spooled.telemetry if spooled else self.samples.telemetry,
             ends_at=self.progress.ends_at(self._ended_at) if was_cut_short else None,
             needs_own_gpu=self._ending.needs_own_gpu,
+            pace=self._pauser.pace,
+            cannot_resume=self._pauser.cannot_resume,
+            saves_on_signal=self._pauser.saves_on_signal,
         )
 
     def _supervise(self, process: TrialProcess) -> None:
@@ -318,7 +335,8 @@ class Attempt:
             stopped_for = self._reason_to_stop()
         was_saving = False
         if stopped_for and not self.disowned:
-            was_saving = stopped_for != "interrupted" and self._is_saving_to_paths(process)
+            goes_on_later = stopped_for in ("interrupted", "paused", "unresumable")
+            was_saving = not goes_on_later and self._is_saving_to_paths(process)
             time_is_up = partial(self._around.shutdown.grace_is_over, time.time())
             self._ending.left_in_order = process.ask_to_stop(time_is_up)
         process.kill()
@@ -328,6 +346,8 @@ class Attempt:
         self._ending.reason = stopped_for or (
             "succeeded" if self._ending.exit_status == 0 else "failed"
         )
+        if self._job.pauses:
+            self._pauser.conclude(self._ending)
         if was_saving and not self._ending.left_in_order:
             self._log.warn(
                 "It was ended while it was saving, so a file in its `checkpoint` paths may be "
@@ -347,6 +367,8 @@ class Attempt:
             return "failed"
         if self._is_beaten or self.is_cancelled:
             return "stopped"
+        if reason := self._pauser.reason_to_stop():
+            return reason
         if timeout_s and now - self._started_at >= timeout_s:
             return "timeout"
         if stall_s and now - self._active_at >= stall_s:
@@ -362,18 +384,24 @@ class Attempt:
         self._around.disk.is_full()  # This also finds which attempt has filled it.
         self._diagnosis.judge(self.filled_disk, was_packed=self.most_on_gpu > 1)
 
-    def _repeat(self, sync: Callable[[], None], process: TrialProcess) -> None:
-        while not process.exited.wait(0.5):
+    def _repeat(
+        self, sync: Callable[[TrialProcess], None], every_s: float, process: TrialProcess
+    ) -> None:
+        while not process.exited.wait(every_s):
             try:
-                sync()
+                sync(process)
             except (*STORE_ERRORS, OSError) as error:
                 logging.warning("Could not sync trial %s: %s", self.claim.trial, error)
                 process.exited.wait(_FIRST_CHECKPOINT_S)
 
-    def _sync_logs(self) -> None:
+    def _sync_logs(self, process: TrialProcess) -> None:
         self.metrics.poll()
         self.progress.note_reports(self.metrics.chosen.count, time.time())
-        self._judge_metric()
+        has_new_rung = self._record_rungs()
+        if self._job.pauses:
+            self._pauser.observe(has_new_rung, process.open_for_writing)
+        elif has_new_rung:
+            self._is_beaten |= self._around.judge.is_beaten(self._work.trial)
         if not self._logs_due.due:
             return
         self._log.upload_new()
@@ -387,8 +415,9 @@ class Attempt:
             self._checkpoint_due.done()
 
     def _save_checkpoint(self, uploaded: dict[Path, Location]) -> bool:
-        keep_older = self._ending.reason not in GOOD_ENDS
-        save = partial(self._checkpoints.save_final, uploaded, self.metrics.state, keep_older)
+        keep_older = self._ending.reason not in (*GOOD_ENDS, "paused")
+        metrics = self._metrics_at_pause or self.metrics.state
+        save = partial(self._checkpoints.save_final, uploaded, metrics, keep_older)
         return self._ending.left_in_order and with_retries(save)
 
     def _take_output(self, chunk: bytes) -> None:

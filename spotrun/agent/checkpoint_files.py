@@ -23,6 +23,7 @@ class CheckpointFiles:
         self._space = space
         self._rules = rules
         self._paths = space.checkpoint_paths
+        self.metrics_file = space.metrics
 
     def place_of(self, name: str) -> Path:
         space = self._space

@@ -82,7 +82,7 @@ class Checkpoints:
         own = {key for good in self._good for key in self._own_keys(self._known[good])}
         return sum(self._sizes[key] for key in own)
 
-    def restore(self, bad: set[str]) -> MetricState | None:
+    def restore(self, bad: set[str], *, starts_over: bool = False) -> MetricState | None:
         """Restores the newest checkpoint that is not `bad`, if there is one."""
         if self._claim.attempt == 1:
             return None
@@ -96,7 +96,7 @@ class Checkpoints:
         self._good = [
             key
             for key, each in self._known.items()
-            if key not in bad and self._own_keys(each) <= stored
+            if key not in bad and not starts_over and self._own_keys(each) <= stored
         ]
         while self._good:
             newest = self._known[self._good[-1]]

@@ -132,7 +132,9 @@ class Diagnosis:
         self._log.say(f"The instance is at fault: {broken}.")
 
     def _may_fall_back(self) -> bool:
-        """Once, until another interruption, unless the spec has `checkpoint` or the code is new."""
+        """Once, until another interruption, unless there is more reason to doubt it."""
+        if self._job.pauses:
+            return True  # Or the best trials, which are the ones resumed, would all fail.
         if self._job.checkpoint_paths or self._job.resume_args:
             return True  # A script's folder may hold files before it holds any state.
         savers = [each for each in self._work.earlier if isinstance(each, End) and each.saved_at]

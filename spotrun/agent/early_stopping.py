@@ -1,5 +1,6 @@
 """Applies early stopping and `metric.target`. Agents do, so that neither needs a scheduler."""
 
+import itertools
 import math
 import time
 from collections import defaultdict
@@ -9,10 +10,11 @@ from contextlib import AbstractContextManager, suppress
 from spotrun.ledger.errors import STORE_ERRORS
 from spotrun.ledger.history import History
 from spotrun.ledger.journal import Journal
-from spotrun.ledger.records import End, Job, Rung, TrialDefinition
+from spotrun.ledger.records import End, Job, Pace, Rung, TrialDefinition
 from spotrun.ledger.replicates import combination_key
 from spotrun.ledger.sweep import Ledger
 from spotrun.ledger.values import mean
+from spotrun.metrics import pausing
 from spotrun.metrics.halving import badness, should_stop
 
 _FRESH_S = 2
@@ -29,9 +31,9 @@ class EarlyStopper:
         self._lock = history_lock
         self._read_at = -math.inf
 
-    def is_beaten(self, trial: TrialDefinition, rungs: dict[int, float | None]) -> bool:
-        """Makes the rungs known, and judges the trial at its last one if that is new."""
-        history, job = self._history, self._job
+    def record(self, trial: TrialDefinition, rungs: dict[int, float | None]) -> bool:
+        """Makes the rungs known, and catches up with the others' if any of them is new."""
+        history = self._history
         new = [Rung(trial.id, at, rungs[at]) for at in rungs if trial.id not in history.rungs[at]]
         if not new:
             return False
@@ -43,13 +45,56 @@ class EarlyStopper:
                 with suppress(*STORE_ERRORS):
                     self._ledger.read_journals()
                 self._read_at = time.monotonic()
-            if self._is_the_end(bracket := new[-1].bracket):
+        return True
+
+    def is_beaten(self, trial: TrialDefinition) -> bool:
+        """Whether `type: hyperband` stops the trial at the last bracket that it has reached."""
+        history, job = self._history, self._job
+        with self._lock:
+            bracket = max((at for at in job.brackets if trial.id in history.rungs[at]), default=0)
+            if not bracket or self._is_the_end(bracket):
                 return False
             values = history.rungs[bracket]
             groups = _combinations((each for each in history.trials if each.id in values), job)
         means = {key: _mean([values[each] for each in ids]) for key, ids in groups.items()}
         own = means[_combination(trial, job)]
         return should_stop(own, list(means.values()), job.eta, job.metric_goal)
+
+    def should_pause(self, trial: TrialDefinition, reports: int, pace: Pace | None) -> bool:
+        with self._lock:
+            return pausing.should_pause(self._history, self._job, trial.id, reports, pace)
+
+    def is_left_out(self, trial: TrialDefinition) -> bool:
+        """Whether the end phase has begun, and has no place for the trial."""
+        if not self._history.control.end_phase:
+            return False
+        with self._lock:
+            return not self._history.promotions.may_go_on(trial.id)
+
+    def whole_length(self) -> int:
+        with self._lock:
+            return pausing.whole_length(self._history, self._job)
+
+    def has_fallen_back(self) -> bool:
+        with self._lock:
+            return pausing.has_fallen_back(self._history)
+
+    def saves_on_signal(self) -> bool:
+        with self._lock:
+            return any(each.saves_on_signal for each in self._history.ends())
+
+    def has_any_resumed(self) -> bool:
+        """Whether a trial has got further after a pause."""
+        with self._lock:
+            trials = map(self._history.attempts, self._history.attempted_trials())
+            return any(
+                isinstance(paused, End)
+                and isinstance(resumed, End)
+                and paused.reason == "paused"
+                and resumed.reason in ("paused", "succeeded")
+                for attempts in trials
+                for paused, resumed in itertools.pairwise(attempts)
+            )
 
     def _is_the_end(self, bracket: int) -> bool:
         """Stopping a trial at its last value saves nothing, and may cost its outputs."""

@@ -9,7 +9,7 @@ FIRST_FEW = 5
 def shows_that_the_code_works(attempt: Claim | End, history: History) -> bool:
     return (
         isinstance(attempt, End)
-        and attempt.reason in GOOD_ENDS
+        and attempt.reason in (*GOOD_ENDS, "paused")
         and attempt.code_version == history.code_version
         and attempt.trial not in history.control.cancelled
     )

@@ -11,6 +11,7 @@ from functools import partial
 
 from spotrun.agent.assignment import Assignment
 from spotrun.agent.early_stopping import EarlyStopper, has_reached_target
+from spotrun.agent.end_watch import EndWatch
 from spotrun.agent.fail_fast import failures_that_stop_the_sweep, shows_that_the_code_works
 from spotrun.agent.retry import with_retries
 from spotrun.ledger import keys
@@ -52,6 +53,7 @@ class Queue:
         self._preferred = preferred
         self._lock = threading.Lock()
         self.judge = EarlyStopper(ledger, journal, assignment.job, self._lock)
+        self.end_watch = EndWatch(ledger, assignment.job, self._lock)
         self._candidates: deque[TrialDefinition] = deque()
         self._looked_at = -math.inf
         self._looked_at_revision = 0.0
@@ -86,8 +88,7 @@ class Queue:
             has_grown = len(history.trials) > self._known_trials
             if revised or ((look_due or has_grown) and not self._candidates):
                 self._look()
-            while self._candidates and self.is_open:
-                trial = self._candidates.popleft()
+            while self.is_open and (trial := self._next_candidate()):
                 if history.state(trial.id) != "pending":
                     continue
                 earlier = history.attempts(trial.id)
@@ -127,6 +128,13 @@ class Queue:
     def is_running_on(self, rental: str | None) -> bool:
         with self._lock:
             return any(claim.rental == rental for claim in self._history.open_claims())
+
+    def _next_candidate(self) -> TrialDefinition | None:
+        """A paused trial that is due goes before a new one."""
+        history = self._history
+        if self._assignment.job.pauses and (due := history.promotions.due):
+            return next(trial for trial in history.trials if trial.id == due[0])
+        return self._candidates.popleft() if self._candidates else None
 
     def _record(self, end: End) -> None:
         self._history.apply([end])

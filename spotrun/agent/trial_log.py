@@ -90,6 +90,8 @@ def _how_it_ended(job: Job, reason: EndReason, exit_status: int | None) -> str |
             return f"Stopped at trial.stall, after {job.stall_s:g} s with no activity."
         case "stopped":
             return f"Stopped early, as its {job.metric_name} fell behind the others'."
+        case "paused":
+            return "Paused at its checkpoint. It is resumed if it comes to be among the best."
         case "interrupted":
             return "Interrupted."
         case "failed":

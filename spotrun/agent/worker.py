@@ -252,6 +252,7 @@ class Worker:
                 while True:
                     self._monitor.tick()
                     self._packer.observe()
+                    self._queue.end_watch.look(self.shutdown.overdrawn_s)
                     self._fill_slots(pool, around, env)
                     self._release_idle_gpus()
                     idle_since = None if self._active else idle_since or time.time()

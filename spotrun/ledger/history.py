@@ -1,11 +1,13 @@
 """Works out what happened in a sweep from its events, which may repeat or come in any order."""
 
+import math
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Literal, TypeVar
+from typing import TypeVar
 
 from spotrun.ledger import keys
+from spotrun.ledger.promotion import Promotions
 from spotrun.ledger.records import (
     OWN_FAILURES,
     RECLAIMED,
@@ -24,6 +26,7 @@ from spotrun.ledger.records import (
     Launch,
     Metrics,
     MetricSummary,
+    Pace,
     Packed,
     Phase,
     Priced,
@@ -34,13 +37,13 @@ from spotrun.ledger.records import (
     Started,
     Stop,
     TrialDefinition,
+    TrialState,
 )
+from spotrun.ledger.replicates import combination_key
 from spotrun.ledger.reported import Reported, corrected
 from spotrun.ledger.telemetry import Telemetry
 from spotrun.ledger.usage import Usage
 from spotrun.timings import timings
-
-TrialState = Literal["pending", "running", "succeeded", "stopped", "failed"]
 
 _M = TypeVar("_M", Launch, Joined)
 
@@ -138,6 +141,7 @@ class History:
         self.retries = retries
         self.first = first  # if set, only this many trials may run
         self.is_open_ended = False
+        self.job = Job("")  # as submitted; no revision changes its early stopping
         self.code_version = 1  # the newest
         self.control = Control()
         self.correction: Correction | None = None
@@ -165,6 +169,9 @@ class History:
         self._ended: dict[str, Ended] = {}
         self._agents: dict[str, AgentPhase] = {}
         self._prices: defaultdict[str, dict[int, float]] = defaultdict(dict)
+        self._changes = 0
+        self._promotions: tuple[object, Promotions] | None = None  # with what they were made from
+        self._keeps_promotions = False
 
     @property
     def stop(self) -> Stop | None:
@@ -173,9 +180,9 @@ class History:
     @property
     def may_grow(self) -> bool:
         """Whether the search has trials that are yet to be chosen."""
-        return self.is_open_ended and not (
-            self.control.search_is_over or self.control.target_reached
-        )
+        control = self.control
+        is_over = control.search_is_over or control.target_reached or control.end_phase
+        return self.is_open_ended and not is_over
 
     @property
     def is_searching(self) -> bool:
@@ -193,6 +200,7 @@ class History:
     def add(self, trials: list[TrialDefinition]) -> None:
         known = {trial.id for trial in self.trials}
         self.trials = self.trials + [trial for trial in trials if trial.id not in known]
+        self._changes += bool(trials)
 
     def revise(self, revision: Revision) -> None:
         self.add(revision.trials)
@@ -203,11 +211,18 @@ class History:
         self.revised_at = revision.at
         self.retired = self.retired | set(revision.retired)
         self._forgiven = self._forgiven | revision.forgiven
+        self._changes += 1
 
     def correct(self, correction: Correction) -> None:
         self.correction = correction
         for rung in correction.rungs:
             self.rungs[rung.bracket][rung.trial] = rung.value
+        self._changes += 1
+
+    def keep_promotions(self) -> None:
+        """Fixes which trials are paused, for a view under a metric that is not saved."""
+        self._promotions = None, self.promotions
+        self._keeps_promotions = True
 
     def apply(self, events: Iterable[Event]) -> None:
         for event in events:
@@ -244,6 +259,7 @@ class History:
                 case Packed():
                     choices = [event, self.packed.get(event.rental, event)]
                     self.packed[event.rental] = max(choices, key=lambda choice: choice.at)
+            self._changes += 1
 
     def attempt(self, trial: str, number: int) -> Claim | End | None:
         return self._attempts[trial].get(number)
@@ -259,7 +275,48 @@ class History:
         every = (attempt for trial in self._attempts.values() for attempt in trial.values())
         return [attempt for attempt in every if isinstance(attempt, Claim)]
 
+    def ends(self) -> list[End]:
+        every = (attempt for trial in self._attempts.values() for attempt in trial.values())
+        return [attempt for attempt in every if isinstance(attempt, End)]
+
+    def combinations(self, job: Job) -> dict[str, str]:
+        """For each trial that may run, a key that its replicates share."""
+        return {
+            each.id: combination_key(each.params, job.repeat) if job.repeat else each.id
+            for each in self.trials[: self.first]
+        }
+
+    @property
+    def promotions(self) -> Promotions:
+        known, basis = self._promotions, (self._changes, self.control)
+        if known and (known[0] == basis or self._keeps_promotions):
+            return known[1]
+        job = self.correction.applied_to(self.job) if self.correction else self.job
+        combinations, phase = self.combinations(job), self.control.end_phase
+        promotions = Promotions(
+            job,
+            {trial: self._own_state(trial) for trial in combinations},
+            combinations,
+            self.rungs,
+            expects_more=self.may_grow and len(self.trials) < (self.first or math.inf),
+            finalists=[] if self.control.target_reached else phase.finalists if phase else None,
+        )
+        self._promotions = basis, promotions
+        return promotions
+
     def state(self, trial: str) -> TrialState:
+        """A paused trial is pending while it is due to be resumed, and stopped in the end."""
+        state = self._own_state(trial)
+        if state != "paused":
+            return state
+        promotions = self.promotions
+        if promotions.may_go_on(trial):
+            return "pending"
+        is_held_back = len(self.trials) > (self.first or math.inf) and not self.control.end_phase
+        is_over = promotions.is_idle and not self.may_grow and not is_held_back
+        return "stopped" if is_over or not self._attempts[trial] else "paused"
+
+    def _own_state(self, trial: str) -> TrialState:
         attempts = self.attempts(trial)
         if attempts and isinstance(attempts[-1], Claim):
             return "running"
@@ -274,7 +331,11 @@ class History:
         # A trial that was still running the old code may fail after the update.
         counted = [end for end in ends if end.code_version >= self.code_version]
         failures = sum(end.reason in OWN_FAILURES and end.attempt > forgiven for end in counted)
-        return "failed" if failures > self.retries else "pending"
+        if failures > self.retries:
+            return "failed"
+        phase = self.control.end_phase
+        is_left_out = phase and trial not in phase.finalists
+        return "paused" if is_left_out or (ends and ends[-1].reason == "paused") else "pending"
 
     def reported(self, trial: str) -> Reported:
         """Returns the newest attempt's metrics, skipping any cut short before it reported."""
@@ -373,6 +434,17 @@ class History:
 
     def telemetry_of(self, attempt: Claim | End) -> Telemetry | None:
         return (attempt if isinstance(attempt, End) else self.last_heard_of(attempt)).telemetry
+
+    def pace_of(self, attempt: Claim | End) -> Pace | None:
+        return (attempt if isinstance(attempt, End) else self.last_heard_of(attempt)).pace
+
+    def progress_of(self, trial: str) -> tuple[int, Pace | None]:
+        """How many values of the metric the trial has reported, and its best known pace."""
+        attempts = self.attempts(trial)
+        heard = [each if isinstance(each, End) else self.last_heard_of(each) for each in attempts]
+        reports = next((each.reports for each in reversed(heard) if each.reports), 0)
+        paces = [each.pace for each in reversed(heard) if each.pace]
+        return reports, min(paces, key=lambda each: each.step_s is None, default=None)
 
     def last_save_of(self, attempt: Claim | End) -> float | None:
         if isinstance(attempt, End):

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from spotrun.errors import InputError, suggest
 from spotrun.ledger import keys
-from spotrun.ledger.records import Manifest, Piece, TrialDefinition, dump
+from spotrun.ledger.records import FORMAT, Manifest, Piece, TrialDefinition, dump
 from spotrun.ledger.store import Store
 from spotrun.ledger.sweep import Ledger
 
@@ -25,6 +25,8 @@ def create_sweep(
     manifest = replace(
         manifest, code_bytes=code.stat().st_size, data_bytes=sum(each.size for each in pieces)
     )
+    if manifest.job.pauses:  # An older release would take its paused trials for pending ones.
+        manifest = replace(manifest, format=FORMAT)
     while True:
         manifest = replace(manifest, id=f"{_slug(manifest.name)}-{secrets.token_hex(2)}")
         store = bucket.under(keys.sweep_prefix(manifest.id))

@@ -136,6 +136,7 @@ class Lease(Fence):
                 revisions=list(dict.fromkeys([*old.revisions, name])),
                 stop=None if old.stop == self._stop_at_start else old.stop,
                 search_is_over=False,
+                end_phase=None,
             )
         )
 

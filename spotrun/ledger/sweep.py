@@ -20,6 +20,7 @@ from spotrun.ledger.records import (
     Control,
     Correction,
     End,
+    EndPhase,
     Learned,
     Manifest,
     Piece,
@@ -51,6 +52,7 @@ class Ledger:
         self.history.retries = self.manifest.job.retries
         self.history.first = self.manifest.first
         self.history.is_open_ended = self.manifest.job.is_open_ended
+        self.history.job = self.manifest.job
         self._etags: dict[str, str] = {}
         self._full_segments: set[str] = set()
         self._control_lock = threading.Lock()
@@ -212,6 +214,16 @@ class Ledger:
 
     def mark_target_reached(self) -> None:
         self.change_control(lambda old: replace(old, target_reached=True))
+
+    def begin_end_phase(self, phase: EndPhase) -> None:
+        """The first choice stands, and none is made for a sweep that has been resumed since."""
+        revisions = self.history.control.revisions
+
+        def begin(old: Control) -> Control:
+            is_open = not old.end_phase and old.revisions == revisions
+            return replace(old, end_phase=phase) if is_open else old
+
+        self.change_control(begin)
 
     def claim(self, claim: Claim) -> Claim:
         """Tries to take an attempt, and returns the claim that holds it."""

@@ -20,8 +20,8 @@ class Attempt:
 
     Attributes:
         instance: The id of the `Instance` or `Host` that it ran on.
-        end: `succeeded`, `stopped`, `failed`, `timeout`, `stalled`, `interrupted`, `lost` or
-            `unresumable`. This and `ended_at` are None while it runs.
+        end: `succeeded`, `stopped`, `paused`, `failed`, `timeout`, `stalled`, `interrupted`, `lost`
+            or `unresumable`. This and `ended_at` are None while it runs.
         exit_status: The command's exit status, if it is known.
         lost_seconds: How long it ran after its last checkpoint, if it was interrupted.
     """
@@ -68,7 +68,8 @@ class Trial:
     """The command with one set of parameters, with its result and its cost.
 
     Attributes:
-        state: `pending`, `running`, `succeeded`, `stopped` (early, or by `cancel`) or `failed`.
+        state: `pending`, `running`, `paused`, `succeeded`, `stopped` (early, or by `cancel`) or
+            `failed`.
         metrics: The last value of each metric. NaN and infinity are None.
         run_seconds: The time of all its attempts.
         cost_usd: Its share of the bill: the sum of `useful_usd`, `lost_usd`, `overhead_usd` and

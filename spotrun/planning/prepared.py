@@ -26,6 +26,7 @@ from spotrun.spec import units
 from spotrun.spec.files import DEFAULTS, output_rules
 from spotrun.spec.load import SpecFile, load_spec
 from spotrun.spec.metric import Metric
+from spotrun.spec.model import Spec
 
 
 @dataclass(frozen=True)
@@ -125,38 +126,7 @@ class PreparedSweep:
 
     @property
     def job(self) -> Job:
-        spec, halving = self.source.spec, self.source.spec.early_terminate
-        outputs = spec.outputs if "outputs" in spec.model_fields_set else [DEFAULTS]
-        job = Job(
-            command=spec.trial_command,
-            setup=spec.setup,
-            env=spec.env,
-            outputs=outputs,
-            output_rules=output_rules(outputs),
-            timeout_s=spec.trial.timeout,
-            retries=spec.trial.retries,
-            grace_s=spec.trial.grace,
-            checkpoint_every_s=spec.trial.checkpoint_every,
-            stall_s=spec.trial.stall,
-            keep_failed_s=spec.trial.keep_failed,
-            data={name: dataset.at for name, dataset in spec.data.items()},
-            repeat=list(spec.repeat),
-            is_open_ended=spec.is_open_ended,
-            checkpoint_paths=spec.checkpoint.path if spec.checkpoint else [],
-            resume_args=spec.checkpoint.resume_args if spec.checkpoint else None,
-            container=spec.container,
-            notify=spec.notify,
-            continues_parent=bool(spec.parents and spec.parents.continues),
-        )
-        if spec.trial.packs_itself:
-            stated = Needs(spec.trial.cpus, spec.trial.memory, spec.trial.gpu_memory)
-            job = replace(job, auto_packing=stated)
-        if spec.metric:
-            job = with_metric(job, spec.metric)
-        if not halving:
-            return job
-        job = replace(job, max_iter=halving.max_iter)
-        return replace(job, brackets=halving.brackets, eta=halving.eta, strict=halving.strict)
+        return job_of(self.source.spec)
 
     @property
     def limits(self) -> Limits:
@@ -207,6 +177,41 @@ def files_to_ship(source: SpecFile, spec_path: Path) -> tuple[Selection, inputs.
             f"The largest:{largest}",
         )
     return selection, data
+
+
+def job_of(spec: Spec) -> Job:
+    halving = spec.early_terminate
+    outputs = spec.outputs if "outputs" in spec.model_fields_set else [DEFAULTS]
+    job = Job(
+        command=spec.trial_command,
+        setup=spec.setup,
+        env=spec.env,
+        outputs=outputs,
+        output_rules=output_rules(outputs),
+        timeout_s=spec.trial.timeout,
+        retries=spec.trial.retries,
+        grace_s=spec.trial.grace,
+        checkpoint_every_s=spec.trial.checkpoint_every,
+        stall_s=spec.trial.stall,
+        keep_failed_s=spec.trial.keep_failed,
+        data={name: dataset.at for name, dataset in spec.data.items()},
+        repeat=list(spec.repeat),
+        is_open_ended=spec.is_open_ended,
+        checkpoint_paths=spec.checkpoint.path if spec.checkpoint else [],
+        resume_args=spec.checkpoint.resume_args if spec.checkpoint else None,
+        container=spec.container,
+        notify=spec.notify,
+        continues_parent=bool(spec.parents and spec.parents.continues),
+    )
+    if spec.trial.packs_itself:
+        stated = Needs(spec.trial.cpus, spec.trial.memory, spec.trial.gpu_memory)
+        job = replace(job, auto_packing=stated)
+    if spec.metric:
+        job = with_metric(job, spec.metric)
+    if not halving:
+        return job
+    job = replace(job, max_iter=halving.max_iter, pauses=halving.type == "pause")
+    return replace(job, brackets=halving.brackets, eta=halving.eta, strict=halving.strict)
 
 
 def with_metric(job: Job, metric: Metric) -> Job:

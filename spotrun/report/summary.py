@@ -26,6 +26,10 @@ from spotrun.spec.defaults import DEFAULT_MAX_INSTANCES
 from spotrun.timings import timings
 
 _MOST_WARNINGS = 20
+_END_PHASES = {
+    "budget": "The last of its budget went to the best trials. `resume --budget` raises it.",
+    "deadline": "The last of its time went to the best trials. `resume` can move `deadline`.",
+}
 
 
 def summarise(ledger: Ledger, now: float) -> Sweep:
@@ -223,11 +227,14 @@ def _state(ledger: Ledger, trials: list[Trial], now: float) -> tuple[str, str | 
         return "running", history.stop.reason if history.stop and has_failed else None
     if history.may_lack_trials:
         return history.stop.state if history.stop else "failed", "Its list of trials is damaged."
-    if not history.may_grow and not any(each.state in ("pending", "running") for each in trials):
+    unfinished = "pending", "running", "paused"
+    if not history.may_grow and not any(each.state in unfinished for each in trials):
         if history.is_blind(ledger.settings.job):
             return "failed", blind_reason(ledger.settings.job)
         if trials and all(each.state == "failed" for each in trials):
             return "finished", "It has no result."
+        if phase := history.control.end_phase:
+            return "finished", _END_PHASES.get(phase.cause)
         reason = "`metric.target` was reached." if history.control.target_reached else None
         return "finished", reason
     if history.stop:

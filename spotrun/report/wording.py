@@ -124,9 +124,8 @@ def best(sweep: Sweep) -> Best | None:
 
 def progress(sweep: Sweep) -> str:
     states = Counter(trial.state for trial in sweep.trials)
-    others = [
-        f"{states[s]:,} {s}" for s in ("stopped", "failed", "running", "pending") if states[s]
-    ]
+    shown = "stopped", "failed", "running", "paused", "pending"
+    others = [f"{states[each]:,} {each}" for each in shown if states[each]]
     return ", ".join([f"{states['succeeded']:,} of {len(sweep.trials):,} succeeded", *others])
 
 

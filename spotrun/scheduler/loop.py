@@ -12,6 +12,7 @@ from spotrun.errors import CloudError
 from spotrun.ledger.errors import STORE_ERRORS
 from spotrun.scheduler.backend import Backend, Demand
 from spotrun.scheduler.context import SchedulerContext
+from spotrun.scheduler.end_phase import begin_end_phase_if_due
 from spotrun.scheduler.trial_feed import TrialFeed
 from spotrun.timings import timings
 
@@ -89,6 +90,7 @@ class Scheduler:
         knows_every_agent = all(backend.knows_its_agents for backend in self._backends)
         context.observer.look(self._backends, knows_every_agent=knows_every_agent)
         if self._trial_feed:
+            begin_end_phase_if_due(context, self._poll_s())
             self._trial_feed.top_up(context.now(), self._poll_s())
         elif not history.stop and (history.pending() or history.open_claims()):
             return True  # it has been resumed

@@ -38,4 +38,10 @@ def search_notes(spec: Spec, trials: list[TrialDefinition]) -> Iterator[str]:
     if spec.early_terminate:
         brackets = [str(each) for each in spec.early_terminate.brackets]
         shown = ", ".join([*brackets[:4], "..."] if len(brackets) > 4 else brackets)
-        yield f"Trials that fall behind are stopped after {shown} reports of the metric."
+        if spec.early_terminate.type == "pause":
+            yield (
+                f"Trials that fall behind are paused after {shown} reports of the metric, and the "
+                "best are resumed from their checkpoints."
+            )
+        else:
+            yield f"Trials that fall behind are stopped after {shown} reports of the metric."

@@ -10,6 +10,7 @@ from spotrun.spec.fields import Count, Mistake, Number, Section, Text
 
 _MAX_BRACKETS = 100
 _LAST_BRACKET = 10**7  # No trial logs more values than this.
+_MOST_SHORTENING = 32  # By default, `pause` judges no trial before this fraction of `max_iter`.
 
 
 class Metric(Section):
@@ -43,8 +44,8 @@ class Metric(Section):
 
 
 class EarlyTerminate(Section):
-    type: Literal["hyperband"] = "hyperband"
-    """Asynchronous successive halving."""
+    type: Literal["hyperband", "pause"] = "hyperband"
+    """`hyperband` stops the trials that fall behind. `pause` pauses them, and resumes the best."""
     min_iter: Count | None = None
     """The first bracket, in logged values of the metric. Each next one is `eta` times later."""
     max_iter: Count | None = None
@@ -63,6 +64,9 @@ class EarlyTerminate(Section):
             steps.append(steps[-1] * self.eta)
         if self.max_iter and self.s:
             return sorted({int(self.max_iter / step) for step in steps[1 : self.s + 1]} - {0})
+        if self.type == "pause" and self.max_iter and not self.min_iter:
+            early = [step for step in steps[1:] if step <= max(self.eta, _MOST_SHORTENING)]
+            return sorted({round(self.max_iter / step) or 1 for step in early} - {self.max_iter})
         rising = {int((self.min_iter or 0) * step) for step in steps}
         return sorted(each for each in rising if 0 < each < (self.max_iter or _LAST_BRACKET))
 
@@ -72,7 +76,12 @@ class EarlyTerminate(Section):
             raise Mistake("must be above 1, such as 2 or 3.", "eta")
         if max(self.min_iter or 0, self.max_iter or 0) >= 2**53:
             raise Mistake("counts more values than a trial can log. Lower it.")
-        if not self.min_iter and not (self.max_iter and self.s):
+        if self.type == "pause" and not self.max_iter:
+            raise Mistake(
+                "needs `max_iter`, the number of times that a whole trial reports the metric, as "
+                "in {type: pause, max_iter: 27}."
+            )
+        if self.type == "hyperband" and not self.min_iter and not (self.max_iter and self.s):
             raise Mistake("needs `min_iter`, or `max_iter` and `s`, as in {min_iter: 3}.")
         if not self.brackets:
             raise Mistake("has no bracket. Lower `min_iter`, or raise `max_iter`.")

@@ -21,7 +21,7 @@ def cancel_trials(cloud: Cloud | None, ledger: Ledger, wanted: Iterable[str]) ->
     if not names:
         raise InputError("No trial is named. To stop the whole sweep, leave out `trials`.")
     trials = [find_trial(sweep, each) for each in names]
-    unfinished = {each.id for each in trials if each.state in ("pending", "running")}
+    unfinished = {each.id for each in trials if each.state in ("pending", "running", "paused")}
     if not unfinished:
         return sweep
     ledger.cancel_trials(unfinished)

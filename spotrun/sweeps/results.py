@@ -64,6 +64,8 @@ def results(
     if changes:
         correction = _correction(ledger, changes)
         was_blind = ledger.history.is_blind(ledger.settings.job)
+        if not save:
+            ledger.history.keep_promotions()
         ledger.history.correct(correction)
         found = _save(ledger, correction, was_blind) if save else _summary(ledger)
     return replace(found, trials=ranked(found))
@@ -71,6 +73,7 @@ def results(
 
 def rescored(ledger: Ledger, overrides: list[str]) -> Sweep:
     """Return a sweep that has been read, with the scores that a changed `metric` gives it."""
+    ledger.history.keep_promotions()
     ledger.history.correct(_correction(ledger, overrides))
     return _summary(ledger)
 

@@ -218,4 +218,5 @@ def _needs_new_instances(old: Spec, new: Spec) -> bool:
 def _unfinished(history: History, revision: Revision) -> list[TrialDefinition]:
     revised = copy.copy(history)
     revised.revise(revision)
+    revised.control = replace(history.control, end_phase=None)
     return [each for each in revised.trials if revised.state(each.id) in ("pending", "running")]

@@ -1,0 +1,231 @@
+"""Ends an attempt of `type: pause` at a whole checkpoint, once its trial has fallen behind."""
+
+import os
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from spotrun.agent.checkpoint_files import CheckpointFiles, Signature
+from spotrun.agent.diagnosis import Ending
+from spotrun.agent.early_stopping import EarlyStopper
+from spotrun.agent.metric_reader import MetricReader
+from spotrun.agent.queue import Work
+from spotrun.agent.resume_check import ResumeCheck
+from spotrun.agent.trial_log import TrialLog
+from spotrun.ledger.records import End, EndReason, Job, Pace
+from spotrun.metrics.readings import MetricState
+
+POLL_S = 0.1
+
+_SETTLE_S = 1  # A save of several files is taken to be over after this long, or a third of a step.
+_FALLS_BACK = "so trials that fall behind are now stopped, and not paused."
+_HOW_TO_RESUME = "Have the script load its checkpoint, or give `checkpoint.resume_args`."
+
+
+@dataclass(frozen=True)
+class _Whole:
+    """A moment at which the script's saved state was whole, and matched what it had reported."""
+
+    signatures: dict[str, Signature]
+    metrics: MetricState
+    metrics_bytes: int
+
+
+class Pauser:
+    """One thread calls `observe` while the script runs, and another calls `reason_to_stop`."""
+
+    def __init__(
+        self,
+        job: Job,
+        work: Work,
+        judge: EarlyStopper,
+        files: CheckpointFiles,
+        metrics: MetricReader,
+        log: TrialLog,
+    ) -> None:
+        self.pace: Pace | None = None
+        self.cannot_resume = False
+        self.saves_on_signal = False
+        self._job = job
+        self._work = work
+        self._judge = judge
+        self._files = files
+        self._metrics = metrics
+        self._log = log
+        ends = [each for each in work.earlier if isinstance(each, End)]
+        saves = [e for e in ends if e.saved_at or e.reason == "paused" or e.cannot_resume]
+        self._last_save = saves[-1] if saves else None
+        self._check: ResumeCheck | None = None
+        self._restored: dict[str, Signature] = {}
+        self._restored_reports = self._reports = 0
+        self._first_report: tuple[int, float] | None = None  # the count, and the time
+        self._reported_at = 0.0
+        self._behind_since: int | None = None  # the count at which it was first to be paused
+        self._reason: EndReason | None = None
+        self._whole: _Whole | None = None
+        self._had_no_state = False  # when it was told to stop
+
+    @property
+    def follows_pause(self) -> bool:
+        return bool(self._last_save and self._last_save.reason == "paused")
+
+    @property
+    def starts_over(self) -> bool:
+        """A script that does not resume would count its first values twice."""
+        last = self._last_save
+        if last and last.cannot_resume and last.code_version == self._work.claim.code_version:
+            return True
+        return self.follows_pause and self._judge.has_fallen_back()
+
+    def note_restored(self) -> None:
+        self._restored = self._files.state_signatures()
+        self._restored_reports = self._reports = self._metrics.chosen.count
+        if self.follows_pause and not self.starts_over:
+            state = [self._files.place_of(name) for name in self._restored]
+            self._check = ResumeCheck(state, self._metrics.latest)
+
+    def observe(self, has_new_rung: bool, open_for_writing: Callable[[], set[Path]]) -> None:
+        """Call it just after the metrics have been read."""
+        self._note_reports()
+        trial, judge = self._work.trial, self._judge
+        if self._reason:
+            return
+        if judge.is_left_out(trial):
+            self._pause_at_once(open_for_writing)
+        elif not has_new_rung and self._behind_since is None:
+            return
+        elif judge.has_fallen_back():
+            self._behind_since = None
+            self._reason = "stopped" if judge.is_beaten(trial) else None
+        elif judge.should_pause(trial, self._reports, self.pace):
+            self._behind_since = self._behind_since or self._reports
+            self._pause_at_next_save(self._reports - self._behind_since, open_for_writing)
+        else:
+            self._behind_since = None
+
+    def reason_to_stop(self) -> EndReason | None:
+        if self._whole and self._whole.signatures != self._signatures():
+            self._whole = self._reason = None  # It has begun another save.
+        return self._reason
+
+    def conclude(self, ending: Ending) -> None:
+        """Corrects how the attempt ended, once its processes are gone."""
+        if self._check:
+            self._check.close()
+        signatures = self._signatures()
+        if self._whole and self._whole.signatures != signatures:
+            self._whole = None
+        if ending.reason == "unresumable":
+            ending.left_in_order = False
+        if ending.reason != "paused":
+            self._whole = None
+        elif self._whole:
+            ending.left_in_order = True
+        elif ending.left_in_order and signatures and signatures != self._restored:
+            self.saves_on_signal = self._had_no_state
+        elif self._had_no_state:
+            ending.reason = "stopped"
+            self._note_no_checkpoint()
+        else:
+            ending.reason = "interrupted"  # The signal came as it began to save.
+
+    def drop_later_rows(self) -> MetricState | None:
+        """If it reported again after its checkpoint, returns the metrics as they were then."""
+        self._metrics.poll()
+        if not self._whole or self._whole.metrics.count >= self._metrics.chosen.count:
+            return None
+        file = self._files.metrics_file
+        with suppress(OSError):
+            os.truncate(file, min(self._whole.metrics_bytes, file.stat().st_size))
+        return self._whole.metrics
+
+    def judge_resume(self, ending: Ending) -> None:
+        """Looks for the signs of a script that does not resume that show only at its end."""
+        if not self._check or self.cannot_resume:
+            return
+        own_reports = self._metrics.chosen.count - self._restored_reports
+        has_repeated = self._restored_reports > 1 and own_reports >= self._judge.whole_length()
+        if ending.reason == "unresumable" and not self._judge.has_any_resumed():
+            self._fall_back("It failed when it was resumed", "Its log shows why.")
+        elif ending.reason == "succeeded" and has_repeated:
+            self._fall_back(
+                "It ran all of `max_iter` again when it was resumed, which may flatter its result",
+                "Have the script go on from the saved epoch, or raise `max_iter`.",
+            )
+
+    def _note_reports(self) -> None:
+        count, now = self._metrics.chosen.count, time.time()
+        if count <= self._reports:
+            return
+        self._reports, self._reported_at = count, now
+        if not self._first_report:
+            self._first_report = count, now
+            if self._check and (fault := self._check.fault(self._metrics.latest)):
+                self._fall_back(fault, _HOW_TO_RESUME)
+                self._reason = "unresumable"
+        first_count, first_at = self._first_report
+        step_s = (now - first_at) / (count - first_count) if count > first_count else None
+        self.pace = Pace(first_at - self._work.claim.started_at, step_s)
+
+    def _pause_at_once(self, open_for_writing: Callable[[], set[Path]]) -> None:
+        if not self._signatures():
+            self._stop_without_state()
+        elif self._has_settled(open_for_writing):
+            self._pause()
+
+    def _pause_at_next_save(self, waited: int, open_for_writing: Callable[[], set[Path]]) -> None:
+        signatures = self._signatures()
+        # A script may save just before it reports.
+        early_s = POLL_S + min(_SETTLE_S, self._step_s / 10)
+        is_new = bool(signatures) and signatures != self._restored
+        is_out_of_patience = waited > max(2, (self._job.max_iter or 0) // 3)
+        if is_new and self._files.state_changed_at() >= self._reported_at - early_s:
+            if self._has_settled(open_for_writing):
+                self._pause()
+        elif not is_new and self._judge.saves_on_signal():
+            self._stop_without_state()
+        elif is_out_of_patience and self._judge.is_beaten(self._work.trial):
+            if not signatures:
+                self._stop_without_state()
+            elif self._has_settled(open_for_writing):
+                self._pause()  # It saves seldom, perhaps only when it improves.
+
+    def _pause(self) -> None:
+        metrics_file = self._files.metrics_file
+        size = metrics_file.stat().st_size if metrics_file.is_file() else 0
+        self._whole = _Whole(self._signatures(), self._metrics.state, size)
+        self._reason = "paused"
+
+    def _stop_without_state(self) -> None:
+        """It is paused after all if it saves when it gets SIGTERM."""
+        self._had_no_state = True
+        self._reason = "paused"
+
+    def _note_no_checkpoint(self) -> None:
+        if not self._judge.is_left_out(self._work.trial) and not self._judge.saves_on_signal():
+            self._fall_back(
+                "It saved no checkpoint to be paused at",
+                "Have the script save to $SPOTRUN_CHECKPOINT after each report, or say where it "
+                "saves, as in `checkpoint: out/`.",
+            )
+
+    def _fall_back(self, fault: str, fix: str) -> None:
+        self.cannot_resume = True
+        self._log.warn(f"{fault}. The script does not resume, {_FALLS_BACK} {fix}")
+
+    @property
+    def _step_s(self) -> float:
+        return (self.pace.step_s or self.pace.first_s) if self.pace else 0
+
+    def _has_settled(self, open_for_writing: Callable[[], set[Path]]) -> bool:
+        still_s = time.time() - self._files.state_changed_at()
+        is_still = still_s >= min(_SETTLE_S, self._step_s / 3)
+        return is_still and not self._files.is_state_among(open_for_writing())
+
+    def _signatures(self) -> dict[str, Signature]:
+        try:
+            return self._files.state_signatures()
+        except OSError:  # The script is replacing a file, so this must equal no other look.
+            return {"": (time.time_ns(), 0)}
