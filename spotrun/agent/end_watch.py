@@ -4,8 +4,10 @@ import math
 import time
 from contextlib import AbstractContextManager, suppress
 
+from spotrun.cost.bill import overdraft_usd
 from spotrun.ledger import keys
 from spotrun.ledger.errors import STORE_ERRORS
+from spotrun.ledger.history import Rental
 from spotrun.ledger.records import EndPhase, Job
 from spotrun.ledger.sweep import Ledger
 from spotrun.metrics.end_phase import Remaining, end_phase
@@ -45,13 +47,21 @@ class EndWatch:
         rentals = [e for e in history.rentals() if e.launch.slots and not (e.ended or e.is_leaving)]
         hosts = [each for each in history.host_runs() if not each.has_left]
         slots = sum(each.launch.slots for each in rentals) + sum(e.joined.slots for e in hosts)
-        # With no scheduler, nobody moves money from an instance that has ended to another.
-        stop_at = math.inf if hosts else max((each.stop_at for each in rentals), default=math.inf)
-        paid_until = timings.winding_down_at(stop_at - overdrawn_s, self._job.grace_s)
         left = Remaining(
             max(1, slots),
             deadline_s=(self._ledger.settings.deadline_at or math.inf) - now,
-            paid_s=paid_until - now,
+            paid_s=math.inf if hosts else self._paid_s(rentals, now, overdrawn_s),
             look_s=timings.heartbeat_s / 3,
         )
         return end_phase(history, self._job, left)
+
+    def _paid_s(self, rentals: list[Rental], now: float, overdrawn_s: float) -> float:
+        """With no scheduler, nobody moves money from an instance that has ended to another."""
+        if not rentals:
+            return math.inf
+        for each in rentals:  # A finalist may run on any of them.
+            overdrawn_s = max(overdrawn_s, 3600 * overdraft_usd(each, now) / each.launch.bid_usd_h)
+        stop_at = max(each.stop_at for each in rentals)
+        left_s = timings.winding_down_at(stop_at - overdrawn_s, self._job.grace_s) - now
+        ran_s = max(1, now - min(each.launched_at for each in rentals))
+        return left_s * ran_s / (ran_s + overdrawn_s)  # S3 will go on taking its part.

@@ -293,13 +293,15 @@ class History:
             return known[1]
         job = self.correction.applied_to(self.job) if self.correction else self.job
         combinations, phase = self.combinations(job), self.control.end_phase
+        finalists = phase.finalists if phase else None
         promotions = Promotions(
             job,
             {trial: self._own_state(trial) for trial in combinations},
             combinations,
             self.rungs,
             expects_more=self.may_grow and len(self.trials) < (self.first or math.inf),
-            finalists=[] if self.control.target_reached else phase.finalists if phase else None,
+            finalists=[] if self.control.target_reached else finalists,
+            cut_short=[each for each in finalists or [] if self._was_cut_short(each)],
         )
         self._promotions = basis, promotions
         return promotions
@@ -315,6 +317,10 @@ class History:
         is_held_back = len(self.trials) > (self.first or math.inf) and not self.control.end_phase
         is_over = promotions.is_idle and not self.may_grow and not is_held_back
         return "stopped" if is_over or not self._attempts[trial] else "paused"
+
+    def _was_cut_short(self, trial: str) -> bool:
+        last = self.attempts(trial)[-1:]
+        return any(isinstance(each, End) and each.reason in _CUT_SHORT for each in last)
 
     def _own_state(self, trial: str) -> TrialState:
         attempts = self.attempts(trial)
@@ -333,9 +339,9 @@ class History:
         failures = sum(end.reason in OWN_FAILURES and end.attempt > forgiven for end in counted)
         if failures > self.retries:
             return "failed"
-        phase = self.control.end_phase
-        is_left_out = phase and trial not in phase.finalists
-        return "paused" if is_left_out or (ends and ends[-1].reason == "paused") else "pending"
+        # In the end phase, a trial waits unless it is promoted.
+        is_paused = self.control.end_phase or (ends and ends[-1].reason == "paused")
+        return "paused" if is_paused else "pending"
 
     def reported(self, trial: str) -> Reported:
         """Returns the newest attempt's metrics, skipping any cut short before it reported."""

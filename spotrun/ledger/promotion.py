@@ -5,7 +5,7 @@ It is a pure function of the records, so agents, schedulers and readers agree wi
 
 import math
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 
 from spotrun.ledger.records import Job, TrialState
 from spotrun.ledger.values import mean
@@ -30,6 +30,7 @@ class Promotions:
         *,
         expects_more: bool,
         finalists: list[str] | None,
+        cut_short: Collection[str] = (),
     ) -> None:
         """
         Args:
@@ -38,7 +39,9 @@ class Promotions:
             combinations: For each trial, a key that its replicates share.
             rungs: The trials' values, by bracket.
             expects_more: Whether the search will add trials.
-            finalists: The only trials that may go on, once the end phase has begun.
+            finalists: The only trials that may go on, once the end phase has begun. The best is
+                first.
+            cut_short: Those of them whose last attempt was interrupted.
         """
         self._job = job
         self._states = states
@@ -49,7 +52,10 @@ class Promotions:
             self._reached |= {each: bracket for each in rungs.get(bracket, {}) if each in states}
         self._spoilt = {combinations[each] for each in states if states[each] in _OUT}
         self._viable = {combinations[each] for each in states if states[each] not in _OUT}
-        going_on = self._promoted(expects_more) if finalists is None else self._finalists(finalists)
+        if finalists is None:
+            going_on = self._promoted(expects_more)
+        else:
+            going_on = self._finalists(finalists, cut_short)
         self._going_on = set(going_on)
         self.due = [each for each in going_on if states[each] == "paused"]
         self.is_idle = not self.due and not any(each in _ACTIVE for each in states.values())
@@ -79,12 +85,18 @@ class Promotions:
             promoted = passed + promoted
         return list(dict.fromkeys(promoted))
 
-    def _finalists(self, chosen: list[str]) -> list[str]:
-        """If all that were chosen have failed and no trial has finished, the next best go on."""
+    def _finalists(self, chosen: list[str], cut_short: Collection[str]) -> list[str]:
         states = self._states
         alive = [each for each in chosen if each in states and states[each] not in _OUT]
+        leaders = [
+            each for each in alive if self._combinations[each] == self._combinations[alive[0]]
+        ]
+        if all(states[each] == "succeeded" for each in leaders):
+            # The money or the time is likely gone, and the sweep has its winner.
+            alive = [each for each in alive if each not in cut_short]
         if alive or "succeeded" in states.values():
             return alive
+        # All that were chosen have failed, so the next best goes on.
         for bracket in reversed(self._job.brackets):
             for best in self._ranked(self._scores(bracket))[:1]:
                 return [trial for trial, each in self._combinations.items() if each == best]

@@ -11,7 +11,7 @@ from spotrun.metrics.halving import badness
 from spotrun.metrics.pausing import UsualPace, has_fallen_back, usual_pace, whole_length
 
 _MARGIN_TO_BEGIN = 1.2  # It begins while the leaders could be this much slower and still finish.
-_MARGIN_TO_ADD = 1.1
+_MARGIN_TO_ADD = 1.1  # for each finalist but the first
 _RUNNER_UP_SHARE = 0.25  # of the work so far; a runner-up that needs more is not saved up for
 
 

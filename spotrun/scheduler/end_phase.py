@@ -3,6 +3,7 @@
 import math
 from dataclasses import replace
 
+from spotrun.cost.bill import billed_hours, overdraft_usd
 from spotrun.metrics.end_phase import Remaining, end_phase
 from spotrun.policy import budget
 from spotrun.policy.progress import progress_of
@@ -37,7 +38,10 @@ def _remaining(context: SchedulerContext, poll_s: float) -> Remaining:
     usd = context.limits.budget_usd - budget.spent_usd(workers, now)
     usd -= budget.committed_usd(schedulers, now)
     usd -= budget.s3_usd(history, now, ledger.shipped_bytes, context.observer.unrecorded_usd)
-    machine_s = 3600 * usd / max(map(budget.rental_ceiling_usd_h, live or workers[-1:]))
+    hours = sum(billed_hours(each, now) for each in workers)
+    s3_usd_h = sum(overdraft_usd(each, now) for each in workers) / hours if hours else 0
+    usd_h = max(map(budget.rental_ceiling_usd_h, live or workers[-1:])) + s3_usd_h
+    machine_s = 3600 * usd / usd_h
     # Each instance keeps time to save and shut down, and one may have to be replaced.
     machine_s -= max(1, len(live)) * (job.grace_s + timings.save_s + timings.shutdown_s)
     machine_s -= progress_of(history, job, now).start_up_s

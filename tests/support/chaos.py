@@ -259,6 +259,8 @@ class Chaos:
         cli("pull", "--to", "pulled")
         for trial in sweep["trials"]:
             check_trial(self.setting, trial, sweep["warnings"])
+        assert any(trial["state"] == "succeeded" for trial in sweep["trials"])
+        assert not any("does not resume" in each for each in sweep["warnings"])
         assert not any(map(processes_of, meter))
         ends = Counter(each["end"] for trial in sweep["trials"] for each in trial["attempts"])
         return {**check_bill(sweep, meter), "ends": ends, "faults": self.struck}

@@ -2,13 +2,14 @@
 
 import json
 import random
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from disks import MOUNT_SMALL_DISK, can_mount
 from helpers import project
 
 STEPS = 40
+REPORTS = STEPS // 8 + 1
 SMALL_FILES = 60
 DISK_FILLER = 2
 REGIONS = ["us-east-1", "us-west-2"]
@@ -71,13 +72,14 @@ class Setting:
     has_two_regions: bool = False
     has_many_files: bool = False
     fills_disk: bool = False
+    pauses: bool = False
 
     @classmethod
     def of(cls, seed):
         choose = random.Random(f"setting {seed}").choice
         is_tight, is_dark = seed % 3 == 0, seed % 6 == 0
         place = "local" if is_tight else choose(["local", "remote", "remote", "host"])
-        return cls(
+        setting = cls(
             is_tight,
             is_dark,
             method="grid" if is_dark else choose(["grid", "grid", "bayes"]),
@@ -88,6 +90,8 @@ class Setting:
             has_many_files=choose([False, False, True]),
             fills_disk=choose([False, False, not is_tight]) and place != "host" and can_mount(),
         )
+        # Near a deadline it would leave out trials, and the checks expect every one to run.
+        return replace(setting, pauses=seed % 3 == 2 and setting.market != "auto")
 
     @property
     def trials(self):
@@ -111,7 +115,9 @@ class Setting:
             },
             "fleet": fleet,
         }
-        if self.stops_early:
+        if self.pauses:
+            spec["early_terminate"] = {"type": "pause", "max_iter": REPORTS, "min_iter": 1}
+        elif self.stops_early:
             spec["early_terminate"] = {"type": "hyperband", "min_iter": 2, "eta": 2}
         if self.market == "auto":
             spec["deadline"] = "150s"
@@ -126,9 +132,12 @@ def check_trial(setting, trial, warnings):
     """Checks a trial's JSON, and its files in the folder `pulled`."""
     n = trial["params"]["n"]
     *earlier, last = [attempt["end"] for attempt in trial["attempts"]]
-    assert set(earlier) <= {"interrupted", "lost"}, (n, earlier, last)
+    cut_short = {"interrupted", "lost", *["paused"] * setting.pauses}
+    assert set(earlier) <= cut_short, (n, earlier, last)
     values = undisturbed_values(n)
-    if last == "stopped" and setting.stops_early:
+    if setting.pauses and trial["state"] == "stopped":
+        assert last == "paused" and trial["metrics"]["value"] in values, (n, last)
+    elif last == "stopped" and setting.stops_early:
         assert trial["metrics"]["value"] in values
     elif setting.fills_disk and n == DISK_FILLER:
         assert last == "failed"

@@ -14,6 +14,13 @@ def test_nothing_is_lost_leaked_or_overspent(tmp_path, seed):
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("seed", [2, 5])
+def test_nothing_is_lost_while_trials_are_paused_and_resumed(tmp_path, seed):
+    outcome = run_seed(seed, tmp_path)
+    assert outcome["ends"]["paused"] and outcome["budget_used"] <= 1
+
+
+@pytest.mark.slow
 def test_a_local_sweep_loses_nothing_to_any_fault(tmp_path):
     faults = ["kill_agent", "freeze_scheduler", "freeze_agent", "ctrl_c", "power_cut"]
     assert run_local_seed(1, tmp_path, faults)["ends"]["lost"]

@@ -174,7 +174,9 @@ def test_the_end_of_the_deadline_goes_to_the_leaders(here, tmp_path):
 @pytest.mark.slow
 @pytest.mark.waits
 @pytest.mark.parametrize(
-    ("search", "flags"), [(ENDLESS, []), (MANY, ["--detach"]), (ENDLESS, ["--remote"])], ids=str
+    ("search", "flags"),
+    [(ENDLESS, []), (MANY, ["--detach"]), (ENDLESS, ["--remote"])],
+    ids=["scheduler", "none", "remote"],
 )
 def test_the_end_of_the_budget_goes_to_the_leaders(tmp_path, search, flags):
     with fast_sandbox(tmp_path) as world:
