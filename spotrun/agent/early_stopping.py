@@ -66,10 +66,11 @@ class EarlyStopper:
 
     def is_left_out(self, trial: TrialDefinition) -> bool:
         """Whether the end phase has begun, and has no place for the trial."""
-        if not self._history.control.end_phase:
-            return False
+        return bool(self._history.control.end_phase) and not self.is_promoted(trial)
+
+    def is_promoted(self, trial: TrialDefinition) -> bool:
         with self._lock:
-            return not self._history.promotions.may_go_on(trial.id)
+            return self._history.promotions.may_go_on(trial.id)
 
     def whole_length(self) -> int:
         with self._lock:

@@ -20,7 +20,6 @@ from spotrun.metrics.readings import MetricState
 POLL_S = 0.1
 
 _SETTLE_S = 1  # A save of several files is taken to be over after this long, or a third of a step.
-_FALLS_BACK = "so trials that fall behind are now stopped, and not paused."
 _HOW_TO_RESUME = "Have the script load its checkpoint, or give `checkpoint.resume_args`."
 
 
@@ -60,12 +59,14 @@ class Pauser:
         self._check: ResumeCheck | None = None
         self._restored: dict[str, Signature] = {}
         self._restored_reports = self._reports = 0
-        self._first_report: tuple[int, float] | None = None  # the count, and the time
-        self._reported_at = 0.0
+        self._first_count = 0  # when this attempt's reports were first seen
+        self._first_report_at = self._reported_at = 0.0
         self._behind_since: int | None = None  # the count at which it was first to be paused
         self._reason: EndReason | None = None
         self._whole: _Whole | None = None
-        self._had_no_state = False  # when it was told to stop
+        # These two are set if it is told to stop with no checkpoint of its last report.
+        self._outdated: dict[str, Signature] | None = None
+        self._has_saved = False
 
     @property
     def follows_pause(self) -> bool:
@@ -98,11 +99,12 @@ class Pauser:
             return
         elif judge.has_fallen_back():
             self._behind_since = None
-            self._reason = "stopped" if judge.is_beaten(trial) else None
+            if judge.is_beaten(trial) and not judge.is_promoted(trial):
+                self._reason = "stopped"
         elif judge.should_pause(trial, self._reports, self.pace):
             self._behind_since = self._behind_since or self._reports
             self._pause_at_next_save(self._reports - self._behind_since, open_for_writing)
-        else:
+        elif judge.is_promoted(trial):
             self._behind_since = None
 
     def reason_to_stop(self) -> EndReason | None:
@@ -123,11 +125,11 @@ class Pauser:
             self._whole = None
         elif self._whole:
             ending.left_in_order = True
-        elif ending.left_in_order and signatures and signatures != self._restored:
-            self.saves_on_signal = self._had_no_state
-        elif self._had_no_state:
+        elif ending.left_in_order and signatures not in ({}, self._outdated):
+            self.saves_on_signal = self._outdated is not None
+        elif self._outdated is not None:
             ending.reason = "stopped"
-            self._note_no_checkpoint()
+            self._note_missing_checkpoint()
         else:
             ending.reason = "interrupted"  # The signal came as it began to save.
 
@@ -160,51 +162,53 @@ class Pauser:
         if count <= self._reports:
             return
         self._reports, self._reported_at = count, now
-        if not self._first_report:
-            self._first_report = count, now
+        if not self._first_count:
+            self._first_count, self._first_report_at = count, now
             if self._check and (fault := self._check.fault(self._metrics.latest)):
                 self._fall_back(fault, _HOW_TO_RESUME)
                 self._reason = "unresumable"
-        first_count, first_at = self._first_report
-        step_s = (now - first_at) / (count - first_count) if count > first_count else None
+        steps, first_at = count - self._first_count, self._first_report_at
+        step_s = (now - first_at) / steps if steps else None
         self.pace = Pace(first_at - self._work.claim.started_at, step_s)
 
     def _pause_at_once(self, open_for_writing: Callable[[], set[Path]]) -> None:
-        if not self._signatures():
-            self._stop_without_state()
-        elif self._has_settled(open_for_writing):
-            self._pause()
+        if self._has_saved_since(self._reported_at):
+            self._pause_if_whole(open_for_writing)
+        else:
+            self._reason = "interrupted"
 
     def _pause_at_next_save(self, waited: int, open_for_writing: Callable[[], set[Path]]) -> None:
-        signatures = self._signatures()
-        # A script may save just before it reports.
-        early_s = POLL_S + min(_SETTLE_S, self._step_s / 10)
-        is_new = bool(signatures) and signatures != self._restored
+        judge = self._judge
         is_out_of_patience = waited > max(2, (self._job.max_iter or 0) // 3)
-        if is_new and self._files.state_changed_at() >= self._reported_at - early_s:
-            if self._has_settled(open_for_writing):
-                self._pause()
-        elif not is_new and self._judge.saves_on_signal():
-            self._stop_without_state()
-        elif is_out_of_patience and self._judge.is_beaten(self._work.trial):
-            if not signatures:
-                self._stop_without_state()
-            elif self._has_settled(open_for_writing):
-                self._pause()  # It saves seldom, perhaps only when it improves.
+        if self._has_saved_since(self._reported_at):
+            self._pause_if_whole(open_for_writing)
+        elif judge.saves_on_signal() or (is_out_of_patience and judge.is_beaten(self._work.trial)):
+            self._has_saved = bool(self._restored) or self._has_saved_since(self._first_report_at)
+            self._outdated = self._signatures()
+            self._reason = "paused"  # It will be, if it saves when it gets SIGTERM.
 
-    def _pause(self) -> None:
-        metrics_file = self._files.metrics_file
-        size = metrics_file.stat().st_size if metrics_file.is_file() else 0
-        self._whole = _Whole(self._signatures(), self._metrics.state, size)
-        self._reason = "paused"
+    def _pause_if_whole(self, open_for_writing: Callable[[], set[Path]]) -> None:
+        files, signatures = self._files, self._signatures()
+        is_still = time.time() - files.state_changed_at() >= min(_SETTLE_S, self._step_s / 3)
+        if is_still and not files.is_state_among(open_for_writing()):
+            size = files.metrics_file.stat().st_size if files.metrics_file.is_file() else 0
+            self._whole = _Whole(signatures, self._metrics.state, size)
+            self._reason = "paused"
 
-    def _stop_without_state(self) -> None:
-        """It is paused after all if it saves when it gets SIGTERM."""
-        self._had_no_state = True
-        self._reason = "paused"
+    def _has_saved_since(self, reported_at: float) -> bool:
+        early_s = POLL_S + min(_SETTLE_S, self._step_s / 10)  # It may save just before it reports.
+        is_new = self._signatures() not in ({}, self._restored)
+        return (
+            bool(self.pace) and is_new and self._files.state_changed_at() >= reported_at - early_s
+        )
 
-    def _note_no_checkpoint(self) -> None:
-        if not self._judge.is_left_out(self._work.trial) and not self._judge.saves_on_signal():
+    def _note_missing_checkpoint(self) -> None:
+        if self._has_saved:
+            self._log.warn(
+                "It saved no checkpoint for its last reports, so it was stopped late, and not "
+                "paused. Have the script save each time that it reports."
+            )
+        else:
             self._fall_back(
                 "It saved no checkpoint to be paused at",
                 "Have the script save to $SPOTRUN_CHECKPOINT after each report, or say where it "
@@ -213,16 +217,14 @@ class Pauser:
 
     def _fall_back(self, fault: str, fix: str) -> None:
         self.cannot_resume = True
-        self._log.warn(f"{fault}. The script does not resume, {_FALLS_BACK} {fix}")
+        self._log.warn(
+            f"{fault}. The script does not resume, so trials that fall behind are now stopped, and "
+            f"not paused. {fix}"
+        )
 
     @property
     def _step_s(self) -> float:
         return (self.pace.step_s or self.pace.first_s) if self.pace else 0
-
-    def _has_settled(self, open_for_writing: Callable[[], set[Path]]) -> bool:
-        still_s = time.time() - self._files.state_changed_at()
-        is_still = still_s >= min(_SETTLE_S, self._step_s / 3)
-        return is_still and not self._files.is_state_among(open_for_writing())
 
     def _signatures(self) -> dict[str, Signature]:
         try:

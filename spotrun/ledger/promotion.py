@@ -63,10 +63,6 @@ class Promotions:
     def may_go_on(self, trial: str) -> bool:
         return trial in self._going_on
 
-    def reached(self, trial: str) -> int:
-        """Returns the trial's last bracket, or 0 before its first."""
-        return self._reached.get(trial, 0)
-
     def _promoted(self, expects_more: bool) -> list[str]:
         """The trials whose combination is among the best at their last bracket, or a later one."""
         replicates = defaultdict(list)

@@ -20,7 +20,14 @@ def checkpoint_notes(spec: Spec, selection: Selection) -> Iterator[str]:
     if not checkpoint:
         duration_s = spec.trial.duration or 0
         is_on_spot = spec.fleet.max_instances and spec.fleet.market != "on-demand"
-        if is_on_spot and duration_s >= _LONG_TRIAL_S and not _may_use_variable(spec, selection):
+        pauses = spec.early_terminate and spec.early_terminate.type == "pause"
+        if pauses and not _may_use_variable(spec, selection):
+            yield (
+                "`type: pause` needs a checkpoint, and the script seems to save none, so trials "
+                "would be stopped instead. If it saves its state, say where, as in "
+                "`checkpoint: out/`."
+            )
+        elif is_on_spot and duration_s >= _LONG_TRIAL_S and not _may_use_variable(spec, selection):
             yield (
                 f"A trial takes {wording.duration(duration_s)} and seems to have no checkpoint, so "
                 "a reclaim would start it over. If the script saves its state, say where, as in "

@@ -37,6 +37,8 @@ TRAIN = """
         signal.signal(signal.SIGTERM, lambda *_: sys.exit(save()))
     if "on_signal" in quirks or "never_saves" in quirks:
         steps = [report]
+    if "saves_once" in quirks:
+        steps = [report, lambda: done > 1 or save()]
     while done < epochs:
         time.sleep(step_s)
         done += 1
@@ -44,15 +46,16 @@ TRAIN = """
             step()
     Path(os.environ["SPOTRUN_OUTPUT"], "model").write_text(str(done))
 """
-EPOCHS = 9
+EPOCHS = 16
 
 
-def pausing_sweep(folder, quirks="", step_s=0.35, epochs=EPOCHS, **changes):
+def pausing_sweep(folder, quirks="", step_s=0.3, epochs=EPOCHS, eta=8, **changes):
+    """By default it has one bracket, far enough from the end to be worth a slow start."""
     spec = {
         "command": f"python3 -S train.py ${{x}} {epochs} {step_s} {quirks}",
         "parameters": {"x": [1, 2, 3, 4]},
         "metric": {"name": "loss"},
-        "early_terminate": {"type": "pause", "max_iter": epochs, "min_iter": 2},
+        "early_terminate": {"type": "pause", "max_iter": epochs, "min_iter": 2, "eta": eta},
         "trial": {"gpus": 0.5},
     }
     return project(folder / "code", json.dumps(spec | changes), train=TRAIN)
@@ -116,8 +119,15 @@ def test_a_script_that_saves_only_on_sigterm_is_paused_too(here, tmp_path):
 
 
 @pytest.mark.slow
+def test_a_trial_whose_checkpoint_is_out_of_date_is_stopped_with_a_warning(here, tmp_path):
+    sweep = spotrun.submit(pausing_sweep(tmp_path, "saves_once", trial={"gpus": 1}))
+    assert ends(sweep)[0] == ["succeeded"] and ends(sweep)[3] == ["stopped"]
+    assert "stopped late" in sweep.warnings[0]
+
+
+@pytest.mark.slow
 def test_trials_that_are_quicker_than_their_start_are_not_paused(here, tmp_path):
-    command = f"sleep 3; python3 -S train.py ${{x}} {EPOCHS} 0.15"
+    command = f"sleep 3; python3 -S train.py ${{x}} {EPOCHS} 0.12"
     assert ends(spotrun.submit(pausing_sweep(tmp_path, command=command))) == [["succeeded"]] * 4
 
 
@@ -166,9 +176,12 @@ def check_the_leader_finished(sweep, cause):
 
 @pytest.mark.slow
 def test_the_end_of_the_deadline_goes_to_the_leaders(here, tmp_path):
-    sweep = spotrun.submit(pausing_sweep(tmp_path, epochs=27, deadline="40s", **ENDLESS))
+    sweep = spotrun.submit(pausing_sweep(tmp_path, epochs=27, eta=3, deadline="40s", **ENDLESS))
     check_the_leader_finished(sweep.to_json(), "time")
     assert max(each.ended_at for t in sweep.trials for each in t.attempts) <= sweep.deadline
+    longer = spotrun.resume(sweep.id, overrides=["deadline=30s"])
+    check_the_leader_finished(longer.to_json(), "time")
+    assert len(longer.trials) > len(sweep.trials) and not longer.warnings
 
 
 @pytest.mark.slow
@@ -180,7 +193,9 @@ def test_the_end_of_the_deadline_goes_to_the_leaders(here, tmp_path):
 )
 def test_the_end_of_the_budget_goes_to_the_leaders(tmp_path, search, flags):
     with fast_sandbox(tmp_path) as world:
-        spec = pausing_sweep(tmp_path, step_s=0.5, epochs=27, fleet=ONE_TYPE, trial=SHORT, **search)
+        spec = pausing_sweep(
+            tmp_path, step_s=0.5, epochs=27, eta=3, fleet=ONE_TYPE, trial=SHORT, **search
+        )
         usd_h = cli_json("plan", spec)["pools"][0]["spot_usd_h"]
         budget = usd_h * 220 / 3600 + (0.004 if "--remote" in flags else 0.001)
         limits = ["--set", f"budget={budget:.9f}", "--set", f"fleet.max_price={usd_h}"]
