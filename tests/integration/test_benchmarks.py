@@ -1,10 +1,12 @@
 """The benchmarks use private modules, so a refactor can break them unnoticed."""
 
 import importlib
+import json
 import subprocess
 import sys
 from unittest.mock import Mock
 
+import numpy as np
 import pytest
 from helpers import ROOT
 
@@ -27,6 +29,19 @@ def importable_benchmarks(monkeypatch):
 @pytest.mark.parametrize("name", NAMES)
 def test_each_benchmark_can_be_imported(importable_benchmarks, name):
     assert importlib.import_module(name).__file__ == str(BENCHMARKS / f"{name}.py")
+
+
+def test_the_tuning_benchmark_finds_that_pausing_beats_full_trainings(tmp_path):
+    configs = np.random.default_rng(0).random((1000, 2))
+    curves = abs(configs - 0.3).sum(axis=1, keepdims=True) + 1 / np.arange(1, 7)
+    table = {"low": [0, 0], "high": [1, 1], "log": [False, False], "step_cost": np.ones(1000)}
+    np.savez(tmp_path / "a", configs=configs, curves=-curves, goal="maximize", surrogate=0, **table)
+    argv = [sys.executable, BENCHMARKS / "tuning.py", tmp_path, "--seeds=1", "--json"]
+    printed = json.loads(subprocess.check_output(argv))
+    assert printed["methods"].keys() == {"random+hyperband", "bayes+hyperband", "bayes+pause"}
+    pausing = printed["methods"]["bayes+pause"]
+    assert pausing["cost_to_match"] <= 20
+    assert pausing["finished_20"] == pausing["seen_20"] <= printed["target"]
 
 
 def test_the_speed_benchmark_measures_a_known_error(tmp_path):
