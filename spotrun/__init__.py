@@ -64,11 +64,13 @@ __all__ = [
     "resume",
     "rm",
     "schema",
+    "serve_report",
     "simulate",
     "spending",
     "status",
     "submit",
     "use_sandbox",
+    "watch",
     "write_report",
 ]
 

@@ -47,5 +47,7 @@ from spotrun.sweeps.read import status as status
 from spotrun.sweeps.remove import rm as rm
 from spotrun.sweeps.results import results as results
 from spotrun.sweeps.resume import resume as resume
+from spotrun.sweeps.serving import serve_report as serve_report
 from spotrun.sweeps.spending import spending as spending
 from spotrun.sweeps.submit import submit as submit
+from spotrun.sweeps.watching import watch as watch

@@ -12,6 +12,7 @@ import typer
 
 import spotrun
 from spotrun.cli import account, buying, cost, market, output, results, running, sandbox
+from spotrun.cli.completion import sweep_names
 from spotrun.cli.options import (
     Json,
     Offline,
@@ -28,7 +29,6 @@ from spotrun.startup import apply_time_scale, collect_garbage_less
 
 app = typer.Typer(
     help="Run a machine-learning sweep on EC2 spot instances, and see what each experiment cost.",
-    add_completion=False,
     no_args_is_help=True,
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
@@ -107,6 +107,7 @@ def status(sweep: SweepName = None, as_json: Json = False) -> None:
     output.show_status(spotrun.status(sweep), as_json)
 
 
+app.command()(with_account_options(running.watch))
 app.command()(with_account_options(results.logs))
 app.command()(with_account_options(results.results))
 app.command()(with_account_options(cost.cost))
@@ -164,7 +165,12 @@ app.command()(with_account_options(running.cancel))
 @app.command()
 @with_account_options
 def rm(
-    sweep: Annotated[str, typer.Argument(metavar="SWEEP", help="An id, its start, or a name.")],
+    sweep: Annotated[
+        str,
+        typer.Argument(
+            metavar="SWEEP", help="An id, its start, or a name.", autocompletion=sweep_names
+        ),
+    ],
     keep_best: Annotated[
         int | None,
         typer.Option(min=1, metavar="N", help="Keep the code and the best N trials' files."),

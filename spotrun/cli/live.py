@@ -1,19 +1,23 @@
-"""What `submit` and `resume` show: the plan, progress as it happens, and the outcome."""
+"""What `submit`, `resume` and `watch` show: the plan, the progress, and the outcome."""
 
+import re
+import time
 from collections.abc import Callable
 from contextlib import closing
 
-from rich.console import Console, Group
+from rich.console import Console
 from rich.live import Live
-from rich.progress_bar import ProgressBar
 
+import spotrun
 from spotrun.cli import output
 from spotrun.cli.job_summary import write_job_summary
 from spotrun.models.plan import Plan
 from spotrun.models.sweep import Instance, Sweep, Trial
 from spotrun.report import tables, wording
+from spotrun.report.live import LiveScreen, running_line
 
 _LEADERS_SHOWN = 15
+_LINE_GAP_S = 60  # between two lines on one running trial, so that a long sweep's log stays short
 _DETACHED_INSTANCES = (
     "The instances work through the queue and end themselves. Nothing replaces a reclaimed one, "
     "so if all are reclaimed the sweep pauses until `spotrun resume`. --remote avoids that."
@@ -26,7 +30,9 @@ _DETACHED_HOSTS = (
 _DETACHED_LOCAL = "The sweep goes on in the background, also after you log out."
 
 
-def watch(run: Callable[..., Sweep], verb: str, *, ask: bool, detach: bool, as_json: bool) -> int:
+def run_live(
+    run: Callable[..., Sweep], verb: str, *, ask: bool, detach: bool, as_json: bool
+) -> int:
     """Run a sweep in a live view.
 
     Args:
@@ -50,6 +56,26 @@ def watch(run: Callable[..., Sweep], verb: str, *, ask: bool, detach: bool, as_j
     return 0 if sweep.succeeded or (is_detached and not sweep.reason) else 1
 
 
+def watch_live(sweep: str | None, *, as_json: bool) -> None:
+    """Show a sweep until it stops running, or until Ctrl-C."""
+    found = None
+    with closing(LiveView(output.console(stderr=as_json), ask=False, verb=None)) as view:
+        try:
+            for found in spotrun.watch(sweep, on_message=view.say):
+                view.update(found)
+        except KeyboardInterrupt:
+            if not found:
+                raise
+    assert found
+    if found.state != "running":
+        view.conclude(found, is_detached=False)
+    else:
+        view.say(f"{wording.progress(found)}; {wording.spend(found)}")
+        view.say(f"It goes on. To stop it: spotrun cancel {found.id}{wording.account_flags(found)}")
+    if as_json:
+        output.print_json(found.to_json())
+
+
 def _is_working(sweep: Sweep) -> bool:
     """A running sweep with no instances counts, as its jobs may be waiting in Slurm's queue."""
     only_kept = {each.state for each in sweep.instances} - {"ended"} == {"kept"}
@@ -60,13 +86,15 @@ def _is_working(sweep: Sweep) -> bool:
 class LiveView:
     """Shows progress by redrawing a terminal, or elsewhere by printing a line for each change."""
 
-    def __init__(self, console: Console, *, ask: bool, verb: str = "Submitted") -> None:
+    def __init__(self, console: Console, *, ask: bool, verb: str | None = "Submitted") -> None:
+        """`verb` announces the start. It is None for a command that only watches."""
         self._verb = verb
         self._console = console
         self._ask = ask
         self._live = Live(console=console, transient=True, auto_refresh=False)
         self._redraws = console.is_terminal and not console.is_dumb_terminal
         self._states: dict[str, str] = {}  # What was last shown of each machine, trial and warning.
+        self._printed_at: dict[str, float] = {}  # by running trial
 
     def close(self) -> None:
         self._live.stop()
@@ -90,7 +118,9 @@ class LiveView:
             self._states |= {i.id: tables.instance_state(i) for i in sweep.instances if i.ended_at}
             self._states |= {each.id: each.state for each in sweep.hosts if each.ended_at}
             self._states |= {trial.id: trial.state for trial in sweep.trials}
-            if sweep.state == "running":
+            if sweep.state == "running" and not self._verb:
+                self.say(f"Watching {sweep.id}. Ctrl-C leaves it running.")
+            elif sweep.state == "running":
                 safe = "Its instances end themselves even if this stops."
                 self.say(f"{self._verb} {sweep.id}. {'Ctrl-C pauses it.' if sweep.local else safe}")
         for instance in sweep.instances:
@@ -121,12 +151,28 @@ class LiveView:
             if self._changed(f"kept {instance.id}", instance.state) and instance.state == "kept":
                 self._announce_kept(sweep, instance)
         if self._redraws:
-            bar = ProgressBar(total=len(sweep.trials), completed=len(ended), width=50)
             self._live.start()
-            view = Group("", tables.status_view(sweep, live_only=True), "", bar)
-            self._live.update(view, refresh=True)
-        elif news:
+            self._live.update(LiveScreen(sweep), refresh=True)
+        else:
+            self._print_progress(sweep, any_has_ended=bool(news))
+
+    def _print_progress(self, sweep: Sweep, *, any_has_ended: bool) -> None:
+        now, gap_s = time.monotonic(), _LINE_GAP_S if self._verb else 0
+        for trial in sweep.trials:
+            if trial.state != "running" or sweep.metric not in trial.metrics:
+                continue
+            is_due = now >= self._printed_at.get(trial.id, -gap_s) + gap_s
+            latest = f"{trial.step} {trial.metrics[sweep.metric]}"
+            if is_due and self._changed(f"value {trial.id}", latest):
+                self._printed_at[trial.id] = now
+                self.say(running_line(sweep, trial))
+        if any_has_ended or (not self._verb and self._changed("progress", "shown")):
             self.say(f"{wording.progress(sweep)}; {wording.spend(sweep)}")
+        # A change in a count or a time is not worth a line.
+        if sweep.waiting_for and self._changed(
+            "waiting", re.sub(r"[\d.,ms]", "", sweep.waiting_for)
+        ):
+            self.say(f"Waiting for {sweep.waiting_for}.")
 
     def conclude(self, sweep: Sweep, *, is_detached: bool) -> None:
         flags = wording.account_flags(sweep)
@@ -142,7 +188,7 @@ class LiveView:
                 how = _DETACHED_HOSTS
             else:
                 how = _DETACHED_INSTANCES
-            self.say(f"Detached. {how}\nWatch it: spotrun status {sweep.id}{flags}")
+            self.say(f"Detached. {how}\nWatch it: spotrun watch {sweep.id}{flags}")
             return
         ran = any(trial.attempts for trial in sweep.trials)
         board = (tables.leaderboard(sweep, _LEADERS_SHOWN), "") if ran else ()
@@ -164,8 +210,9 @@ class LiveView:
         where = f"--trial {latest.id}" if latest else f"--instance {instance.id}"
         if sweep.reason and not self._redraws:  # A redrawn view has it in the headline.
             self.say(sweep.reason)
+        how = "Ctrl-C" if self._verb else "`spotrun cancel`"
         self.say(
-            f"{instance.id} is kept after a failure, and billed. Ctrl-C ends it. To log in:\n"
+            f"{instance.id} is kept after a failure, and billed. {how} ends it. To log in:\n"
             f"  spotrun ssh {sweep.id} {where}{wording.account_flags(sweep)}"
         )
 

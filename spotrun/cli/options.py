@@ -10,6 +10,7 @@ from typing import Annotated, Any
 import typer
 
 from spotrun.cli import sandbox
+from spotrun.cli.completion import sweep_names
 from spotrun.errors import InputError
 
 Command = Callable[..., None]
@@ -17,7 +18,19 @@ Command = Callable[..., None]
 SpecPath = Annotated[Path, typer.Argument(metavar="SPEC", help="The sweep's YAML file.")]
 SweepName = Annotated[
     str | None,
-    typer.Argument(metavar="[SWEEP]", help="An id, its start, or a name. Default: the latest."),
+    typer.Argument(
+        metavar="[SWEEP]",
+        help="An id, its start, or a name. Default: the latest.",
+        autocompletion=sweep_names,
+    ),
+]
+SweepNames = Annotated[
+    list[str] | None,
+    typer.Argument(
+        metavar="[SWEEP]...",
+        help="An id, its start, or a name. Several are shown together. Default: the latest.",
+        autocompletion=sweep_names,
+    ),
 ]
 Overrides = Annotated[
     list[str] | None,

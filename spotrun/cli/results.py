@@ -1,6 +1,9 @@
 """The commands that show what came of a sweep."""
 
+import json
 import sys
+import threading
+from contextlib import suppress
 from itertools import chain
 from typing import Annotated, Any
 
@@ -9,18 +12,14 @@ import typer
 import spotrun
 from spotrun.cli import output
 from spotrun.cli.machine import with_machine_options
-from spotrun.cli.options import Csv, Json, SweepName, TrialId, refuse_both
+from spotrun.cli.options import Csv, Json, SweepName, SweepNames, TrialId, refuse_both
 from spotrun.errors import InputError
+
+_REPORT_FILE = "report.html"
 
 
 def results(
-    sweeps: Annotated[
-        list[str] | None,
-        typer.Argument(
-            metavar="[SWEEP]...",
-            help="An id, its start, or a name. Several share one table. Default: the latest.",
-        ),
-    ] = None,
+    sweeps: SweepNames = None,
     overrides: Annotated[
         list[str] | None,
         typer.Option(
@@ -136,17 +135,44 @@ def logs(
 
 @with_machine_options
 def report(
-    sweep: SweepName = None,
-    to: Annotated[str, typer.Option(metavar="FILE", help="The page to write.")] = "report.html",
+    sweeps: SweepNames = None,
+    to: Annotated[str, typer.Option(metavar="FILE", help="The page to write.")] = _REPORT_FILE,
+    serve: Annotated[
+        bool, typer.Option("--serve", help="Show it at a local URL, updating as trials run.")
+    ] = False,
+    port: Annotated[
+        int | None,
+        typer.Option(min=0, max=65535, metavar="N", help="For --serve. Default: a free one."),
+    ] = None,
+    no_logs: Annotated[
+        bool, typer.Option("--no-logs", help="Leave out the trials' logs and commands.")
+    ] = False,
     gpu_hours: Annotated[
         float | None, typer.Option(metavar="N", help="Compare with owning at this use a month.")
     ] = None,
     as_json: Json = False,
     **machine: Any,
 ) -> None:
-    """Write a web page of the results, costs and timeline."""
-    file = spotrun.write_report(sweep, to=to, gpu_hours=gpu_hours, **machine)
+    """Write or serve a web page of the results, what mattered, and the costs."""
+    if serve and to != _REPORT_FILE:
+        raise InputError("--serve writes no file. Leave out --serve or --to.")
+    if port is not None and not serve:
+        raise InputError("--port is for --serve. Add that, or leave out --port.")
+    options = {"logs": not no_logs, "gpu_hours": gpu_hours, **machine}
+    if serve:
+        with spotrun.serve_report(sweeps, port=port or 0, **options) as url:
+            print(json.dumps({"url": url}) if as_json else url, flush=True)
+            output.say("Open that in a browser. Ctrl-C ends the page, not the sweep.", stderr=True)
+            with suppress(KeyboardInterrupt):
+                threading.Event().wait()
+        return
+    file = spotrun.write_report(sweeps, to=to, **options)
     if as_json:
         output.print_json({"file": str(file)})
-    else:
+    elif no_logs:
         output.say(f"Wrote {file}. It works offline, and holds no logs or code.")
+    else:
+        output.say(
+            f"Wrote {file}. It works offline. It holds the trials' commands and the ends of their "
+            "logs; --no-logs leaves them out."
+        )

@@ -1,4 +1,4 @@
-"""The commands that start, resume and stop a sweep."""
+"""The commands that start, resume, watch and stop a sweep."""
 
 from functools import partial
 from pathlib import Path
@@ -36,13 +36,13 @@ def submit(
     as_json: Json = False,
 ) -> None:
     """Run a sweep and report what each experiment cost."""
-    from spotrun.cli.live import watch
+    from spotrun.cli.live import run_live
 
     overrides = with_keep_failed(overrides, keep_failed)
     run = partial(
         spotrun.submit, spec, overrides=overrides, detach=detach, first=first, remote=remote
     )
-    raise typer.Exit(watch(run, "Submitted", ask=not yes, detach=detach, as_json=as_json))
+    raise typer.Exit(run_live(run, "Submitted", ask=not yes, detach=detach, as_json=as_json))
 
 
 def resume(
@@ -77,7 +77,7 @@ def resume(
     as_json: Json = False,
 ) -> None:
     """Run what a sweep has left unfinished."""
-    from spotrun.cli.live import watch
+    from spotrun.cli.live import run_live
 
     run = partial(
         spotrun.resume,
@@ -90,7 +90,14 @@ def resume(
         detach=detach,
         remote=remote,
     )
-    raise typer.Exit(watch(run, "Resumed", ask=not yes, detach=detach, as_json=as_json))
+    raise typer.Exit(run_live(run, "Resumed", ask=not yes, detach=detach, as_json=as_json))
+
+
+def watch(sweep: SweepName = None, as_json: Json = False) -> None:
+    """Follow a sweep's trials as they run. Ctrl-C leaves it running."""
+    from spotrun.cli.live import watch_live
+
+    watch_live(sweep, as_json=as_json)
 
 
 def cancel(

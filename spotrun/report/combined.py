@@ -28,7 +28,7 @@ class Board(NamedTuple):
     entrants: list[Entrant]
 
 
-class _Place(NamedTuple):
+class Place(NamedTuple):
     """A trial, or with `repeat` a combination."""
 
     sweep: Sweep
@@ -43,7 +43,7 @@ class _Place(NamedTuple):
 
 def board_rows(board: Board) -> tuple[list[str], list[list[Any]]]:
     """Return the headings, and a row for each trial. A combination's trials share their rank."""
-    sweeps, places = [each.own for each in board.entrants], _places(board)
+    sweeps, places = [each.own for each in board.entrants], places_on(board)
     params = columns.param_names(trial for sweep in sweeps for trial in sweep.trials)
     in_order = [board.lead, *sweeps]
     metrics = list(dict.fromkeys(name for each in in_order for name in columns.metric_names(each)))
@@ -73,8 +73,9 @@ def board_rows(board: Board) -> tuple[list[str], list[list[Any]]]:
     return [*first, *columns.unique_headings([*first, *last], params, metrics), *last], rows
 
 
-def board_view(board: Board) -> RenderableType:
-    sweeps, lead, places = [each.own for each in board.entrants], board.lead, _places(board)
+def board_standings(board: Board) -> tuple[list[str], list[list[Cell]]]:
+    """Lay out the board as `standings` does one sweep, with a row for each of `places_on`."""
+    sweeps, lead, places = [each.own for each in board.entrants], board.lead, places_on(board)
     varying = columns.varying_params([trial for sweep in sweeps for trial in sweep.trials])
     params = [name for name in varying if any(name in each.own.params for each in places)]
     has_means = any(isinstance(each.scored, Combination) for each in places)
@@ -83,14 +84,21 @@ def board_view(board: Board) -> RenderableType:
     ranking, lineage = ranking if lead.metric else [], columns.lineage_names(*sweeps)
     figures = [f">{name}" for name in (*ranking, *others)]
     headings = ["sweep", "trial", *params, *figures, *lineage, "state", ">time", ">cost"]
-    rows, labels = [], _labels(sweeps)
+    rows, labels = [], sweep_labels(sweeps)
     for place in places:
-        cells = [*_ranking_cells(place)[: len(ranking)], *(_own_cell(place, n) for n in others)]
-        texts = [cell.text for cell in row(place.own, place.trials, params, cells, lineage)]
+        values = [*_ranking_cells(place)[: len(ranking)], *(_own_cell(place, n) for n in others)]
+        cells = row(place.own, place.trials, params, values, lineage)
         if "parent" in lineage:
-            parent, slash, ids = texts[-4].partition("/")
-            texts[-4] = labels.get(parent, parent) + slash + ids
-        rows.append([labels[place.sweep.id], *texts])
+            parent, slash, ids = cells[-4].text.partition("/")
+            cells[-4] = Cell(labels.get(parent, parent) + slash + ids)
+        rows.append([Cell(labels[place.sweep.id]), *cells])
+    return headings, rows
+
+
+def board_view(board: Board) -> RenderableType:
+    sweeps, lead = [each.own for each in board.entrants], board.lead
+    headings, cells = board_standings(board)
+    rows = [[cell.text for cell in each] for each in cells]
     for each in (headings, *rows):  # The table is wide, so it has the cost or else the time.
         del each[-1 if lead.local else -2]
     notes = board_notes(board)
@@ -159,14 +167,14 @@ def _unlike_values(sweeps: list[Sweep]) -> list[str]:
     return found
 
 
-def _labels(sweeps: list[Sweep]) -> dict[str, str]:
+def sweep_labels(sweeps: list[Sweep]) -> dict[str, str]:
     """Map each sweep's id to its name, or to itself if another sweep has that name."""
     names = {sweep.id: sweep.id.rpartition("-")[0] for sweep in sweeps}
     counts = Counter(names.values())
     return {id_: name if counts[name] == 1 else id_ for id_, name in names.items()}
 
 
-def _places(board: Board) -> list[_Place]:
+def places_on(board: Board) -> list[Place]:
     """Return the places, best first. Those with no value keep their own sweep's order."""
     places = []
     for entrant in board.entrants:
@@ -177,10 +185,10 @@ def _places(board: Board) -> list[_Place]:
             order = {id_: number for number, id_ in enumerate(trials)}
             for each in own.combinations:
                 members = [trials[id_] for id_ in sorted(each.trials, key=order.__getitem__)]
-                places.append(_Place(own, each, means.get(each.trials[0]), members))
+                places.append(Place(own, each, means.get(each.trials[0]), members))
         else:
             places += [
-                _Place(own, each, trials[each.id] if scored else None, [trials[each.id]])
+                Place(own, each, trials[each.id] if scored else None, [trials[each.id]])
                 for each in ranked(own)
             ]
     with_value = [each for each in places if each.value is not None]
@@ -204,13 +212,13 @@ def _own_columns(sweeps: list[Sweep], lead: Sweep) -> list[str]:
     return [name for name in dict.fromkeys(names) if name not in shown]
 
 
-def _ranking_cells(place: _Place) -> list[Cell]:
+def _ranking_cells(place: Place) -> list[Cell]:
     if isinstance(place.scored, Combination):
         return spread(place.scored)
     return [_number(place.value), Cell("-"), Cell("-" if place.value is None else "1")]
 
 
-def _own_cell(place: _Place, name: str) -> Cell:
+def _own_cell(place: Place, name: str) -> Cell:
     if name == columns.score_name(place.sweep):
         return _number(_value(place.own))
     if isinstance(place.own, Trial):
@@ -219,4 +227,4 @@ def _own_cell(place: _Place, name: str) -> Cell:
 
 
 def _number(value: float | None) -> Cell:
-    return Cell("-" if value is None else wording.number(value))
+    return Cell("-" if value is None else wording.number(value), value)

@@ -2,7 +2,9 @@
 
 from collections.abc import Sequence
 
+from spotrun.ledger.usage import GB
 from spotrun.models.sweep import Trial
+from spotrun.report.wording import size
 
 
 def mean_by_time(trials: Sequence[Trial], figure: str) -> float | None:
@@ -22,9 +24,9 @@ def machine_use(trials: Sequence[Trial]) -> str:
     if (watts := mean_by_time(trials, "gpu_watts")) is not None:
         parts.append(f"{watts:.0f} W")
     if gpu_gb:
-        parts.append(f"{max(gpu_gb):.1f} GB of GPU memory")
+        parts.append(f"{size(max(gpu_gb) * GB)} of GPU memory")
     if (cpus := mean_by_time(trials, "cpus_used")) is not None:
         parts.append(f"{cpus:.1f} CPUs")
     if main_gb:
-        parts.append(f"{max(main_gb):.1f} GB of main memory")
+        parts.append(f"{size(max(main_gb) * GB)} of main memory")
     return ", ".join(parts)

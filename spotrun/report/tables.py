@@ -95,10 +95,7 @@ def status_view(sweep: Sweep, *, live_only: bool = False) -> RenderableType:
         )
     if sweep.waiting_for:
         facts["waiting for"] = sweep.waiting_for
-    if use := machine_use(sweep.trials):
-        facts["use"] = use
-    if sweep.advice:
-        facts["advice"] = "\n".join(sweep.advice)
+    facts |= _use_facts(sweep)
     rows = [_instance_row(i) for i in sweep.instances if not (live_only and i.ended_at)]
     rows += [
         [h.host, h.gpu or ("-" if sweep.local else "your own"), h.job or "", h.state, "", ""]
@@ -120,11 +117,14 @@ def status_view(sweep: Sweep, *, live_only: bool = False) -> RenderableType:
 
 
 def _instance_row(instance: Instance) -> list[str]:
-    kind = instance.instance_type
-    if instance.market != "spot" and not instance.is_scheduler:
-        kind += " (on-demand)"
+    kind, state = instance_kind(instance), instance_state(instance)
     price, cost = f"{instance.price_usd_h:.4f}", money(instance.cost_usd)
-    return [instance.id, kind, instance.zone, instance_state(instance), price, cost]
+    return [instance.id, kind, instance.zone, state, price, cost]
+
+
+def instance_kind(instance: Instance) -> str:
+    is_fallback = instance.market != "spot" and not instance.is_scheduler
+    return instance.instance_type + (" (on-demand)" if is_fallback else "")
 
 
 def instance_state(instance: Instance) -> str:
@@ -181,12 +181,7 @@ def bill_view(sweep: Sweep, **details: str) -> RenderableType:
         time = duration(sweep.early_stopping_saved_seconds or 0)
         saved = time if sweep.local else f"{cost} and {time}"
         facts["early stopping"] = f"saved about {saved} of trial time"
-    if sweep.packing:
-        facts["packing"] = sweep.packing
-    if use := machine_use(sweep.trials):
-        facts["use"] = use
-    if sweep.advice:
-        facts["advice"] = "\n".join(sweep.advice)
+    facts |= _use_facts(sweep)
     if reclaimed := [each for each in sweep.instances if each.reclaimed]:
         facts["reclaimed"] = counted(len(reclaimed), "instance")
         if free := sum(each.free for each in reclaimed):
@@ -243,6 +238,12 @@ def checks_view(checks: list[Check]) -> RenderableType:
         status = text(check.status, _STATUS_STYLES[check.status])
         grid.add_row(status, check.name, text(check.detail))
     return grid
+
+
+def _use_facts(sweep: Sweep) -> dict[str, str]:
+    use, advice = machine_use(sweep.trials), "\n".join(sweep.advice)
+    facts = {"a trial used": use, "packing": sweep.packing, "advice": advice}
+    return {name: value for name, value in facts.items() if value}
 
 
 def _resume_facts(sweep: Sweep) -> dict[str, str]:

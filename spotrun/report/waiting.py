@@ -26,7 +26,8 @@ def waiting_for(sweep: Sweep, history: History, now: float) -> str | None:
             return "a scheduler to choose more trials; `spotrun resume` starts one"
         if history.may_grow:
             return "results to choose the next trials from"
-        return f"the last {counted(states['running'], 'trial')} to end"
+        last = f"{states['running']:,} trials" if states["running"] > 1 else "trial"
+        return f"the last {last} to end"
     found = [
         f"{counted(machines[state], 'machine')} {what}"
         for state, what in _STARTING.items()

@@ -126,4 +126,5 @@ def pack_scheduler(archive: Path, config_files: dict[str, bytes]) -> None:
             if "_templates" not in file.relative_to(package).parts:
                 _add(tar, file.resolve(), f"source/{file.relative_to(package.parent).as_posix()}")
         for file in _needed_files(templates()):
-            _add(tar, file.resolve(), f"source/templates/{file.name}")
+            name = file.relative_to(templates()).as_posix()
+            _add(tar, file.resolve(), f"source/templates/{name}")

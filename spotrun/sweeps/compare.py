@@ -111,8 +111,8 @@ def compare(
     )
 
 
-def last_month(cloud: Cloud | None) -> Spending:
-    return spending_since(cloud, time.time() - MEASURED_DAYS * 86400)
+def last_month(cloud: Cloud | None, *, may_write: bool = True) -> Spending:
+    return spending_since(cloud, time.time() - MEASURED_DAYS * 86400, may_write=may_write)
 
 
 def compare_sweep(

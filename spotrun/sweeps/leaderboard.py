@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from spotrun.aws.cloud import chosen_cloud
+from spotrun.aws.cloud import Cloud, chosen_cloud
 from spotrun.aws.errors import as_cloud_errors
 from spotrun.errors import InputError
 from spotrun.ledger.sweep import Ledger
@@ -50,11 +50,18 @@ def leaderboard(
 
 @as_cloud_errors()
 def read_board(names: list[str], overrides: Iterable[str]) -> Board:
+    changes, cloud = assignments(overrides), chosen_cloud()
+    ledgers = open_ledgers(cloud, names)
+    return board_of(ledgers, [read_sweep(cloud, each) for each in ledgers.values()], changes)
+
+
+def open_ledgers(cloud: Cloud | None, names: list[str]) -> dict[str, Ledger]:
     if not names or not all(isinstance(name, str) for name in names):
         raise InputError('Give the ids or names of the sweeps, as in ["coarse", sweep.id].')
-    changes, cloud = assignments(overrides), chosen_cloud()
-    ledgers = {each.manifest.id: each for each in (open_ledger(cloud, name) for name in names)}
-    sweeps = [read_sweep(cloud, ledger) for ledger in ledgers.values()]
+    return {each.manifest.id: each for each in (open_ledger(cloud, name) for name in names)}
+
+
+def board_of(ledgers: dict[str, Ledger], sweeps: list[Sweep], changes: list[str]) -> Board:
     lead = next((each for each in sweeps if each.metric), sweeps[0])
     if changes:
         lead = rescored(ledgers[lead.id], changes)

@@ -79,14 +79,14 @@ def logs(
             for log, _, complete in sources:
                 yield from streams[log].read(last=complete or not follow)
             trial_ended = chosen is not None and chosen.state not in ("pending", "running")
-            if not follow or trial_ended or found.state != "running" or _is_overdue(ledger):
+            if not follow or trial_ended or found.state != "running" or is_overdue(ledger):
                 return
             # Each poll costs a request for each log, and older logs are uploaded less often.
             pause = min((time.monotonic() - began_at) / 10, _SLOWEST_FOLLOW_S)
             time.sleep(max(pause, _FASTEST_FOLLOW_S))
 
 
-def _is_overdue(ledger: Ledger) -> bool:
+def is_overdue(ledger: Ledger) -> bool:
     """Whether the sweep seems to run only because of instances that should have ended by now."""
     history, now = ledger.history, ledger.store.now()
     live = [each for each in history.rentals() if not each.ended]

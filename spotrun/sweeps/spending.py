@@ -46,11 +46,11 @@ def spending(since: str | datetime = "30d") -> Spending:
     return spending_since(chosen_cloud(), start)
 
 
-def spending_since(cloud: Cloud | None, start: float) -> Spending:
+def spending_since(cloud: Cloud | None, start: float, *, may_write: bool = True) -> Spending:
     buckets, simulated = stored_sweeps(cloud), bool(cloud and cloud.simulated)
     # Threads help only while they wait for S3.
     with ThreadPoolExecutor(_PARALLEL_SWEEPS if cloud else 1) as pool:
-        found = pool.map(partial(_tally, cloud), buckets.values(), buckets)
+        found = pool.map(partial(_tally, cloud, may_write=may_write), buckets.values(), buckets)
         tallies = dict(zip(buckets, found, strict=True))
     recent = {
         sweep: tally
@@ -104,7 +104,7 @@ def _start_of(since: str | datetime) -> float:
     return max(0.0, start)
 
 
-def _tally(cloud: Cloud | None, bucket: Store, sweep: str) -> Tally:
+def _tally(cloud: Cloud | None, bucket: Store, sweep: str, *, may_write: bool) -> Tally:
     store = bucket.under(keys.sweep_prefix(sweep))
     try:
         with as_cloud_errors():
@@ -113,7 +113,8 @@ def _tally(cloud: Cloud | None, bucket: Store, sweep: str) -> Tally:
             ledger = Ledger(bucket, sweep)
             found = read_sweep(cloud, ledger)
             tally = tally_of(ledger, found)
-            keep_tally(ledger, found)
+            if may_write:
+                keep_tally(ledger, found)
             return tally
     except CloudError as error:
         try:

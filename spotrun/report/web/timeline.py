@@ -27,7 +27,7 @@ class _Band(NamedTuple):
 
 
 def timeline(sweep: Sweep, now: datetime) -> dict[str, Any]:
-    """Return a band for each machine and a bar for each attempt, for report.js to draw."""
+    """Return a band for each machine and a bar for each attempt, for the page to draw."""
     bands = _bands(sweep)
     if not bands:
         return {"instances": [], "note": "No machine has started."}
@@ -36,16 +36,16 @@ def timeline(sweep: Sweep, now: datetime) -> dict[str, Any]:
     unit = next((name for name, size in _UNITS.items() if whole_s > 3 * size), "Seconds")
 
     def offset(at: datetime | None) -> float:
-        return ((at or now) - origin).total_seconds() / _UNITS[unit]
+        return round(((at or now) - origin).total_seconds() / _UNITS[unit], 5)
 
-    ran_on: defaultdict[str, list[tuple[str, Attempt]]] = defaultdict(list)
-    for trial in sweep.trials:
+    ran_on: defaultdict[str, list[tuple[int, Attempt]]] = defaultdict(list)
+    for number, trial in enumerate(sweep.trials):
         for attempt in trial.attempts:
-            ran_on[attempt.instance].append((trial.id, attempt))
+            ran_on[attempt.instance].append((number, attempt))
     instances, attempts, first_lane = [], [], 0
     for band in bands:
         free_at: dict[int, datetime] = {}  # When each lane's last attempt ends.
-        for trial_id, attempt in sorted(ran_on[band.id], key=lambda each: each[1].started_at):
+        for number, attempt in sorted(ran_on[band.id], key=lambda each: each[1].started_at):
             free_lanes = [lane for lane, at in free_at.items() if at <= attempt.started_at]
             lane = min(free_lanes, default=len(free_at))
             free_at[lane] = attempt.ended_at or now
@@ -55,7 +55,7 @@ def timeline(sweep: Sweep, now: datetime) -> dict[str, Any]:
                     "to": offset(attempt.ended_at),
                     "lane": first_lane + lane,
                     "end": _KINDS_OF_END.get(attempt.end, attempt.end),
-                    "label": f"{trial_id}: {attempt.end or 'running'}",
+                    "trial": number,
                 }
             )
         lanes = max(1, len(free_at))
