@@ -4,13 +4,14 @@ It starts with one, and tries one more for as long as the last one raised the GP
 the measured memory and CPUs leave room.
 """
 
+import math
 import statistics
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from spotrun.ledger.records import Needs
-from spotrun.ledger.telemetry import Telemetry
+from spotrun.ledger.telemetry import IN_USE_GB, Telemetry
 from spotrun.timings import timings
 
 MOST_PER_GPU = 8
@@ -21,7 +22,6 @@ _USABLE_CPUS = 1.15  # One busy thread a trial measures as a little over one CPU
 _LEAST_STEPS = 3
 _FULLY_BUSY = 0.9
 _HARDLY_BUSY = 0.02
-_IN_USE_GB = 0.1
 
 
 @dataclass(frozen=True)
@@ -37,7 +37,17 @@ class Running:
 
     @property
     def holds_memory(self) -> bool:
-        return bool(self.telemetry and (self.telemetry.gpu_memory_peak_gb or 0) > _IN_USE_GB)
+        return bool(self.telemetry and (self.telemetry.gpu_memory_peak_gb or 0) > IN_USE_GB)
+
+    @property
+    def is_training(self) -> bool:
+        """Steps on the CPU alone, as in preparing the data, say nothing of the GPU."""
+        is_busy = self.utilization is None or self.utilization > _HARDLY_BUSY
+        return self.holds_memory and is_busy
+
+    @property
+    def seconds(self) -> float:
+        return self.telemetry.seconds if self.telemetry else 0
 
 
 @dataclass
@@ -85,6 +95,7 @@ class Packing:
         self._before: _Throughput | None = None
         self._now = _Throughput()
         self._seen_at = 0.0
+        self._start_s = math.inf  # how long the first trial took to reach the GPU
         self._last_seen: dict[str, Running] = {}
         self._steady_since: dict[str, float] = {}  # by GPU
         self._used: dict[str, Telemetry] = {}  # by trial
@@ -118,7 +129,15 @@ class Packing:
         by_gpu = defaultdict(list)
         for each in running:
             by_gpu[each.gpu].append(each)
-        full = {gpu: here for gpu, here in by_gpu.items() if len(here) == self._trying}
+        if self._start_s == math.inf:
+            self._start_s = min((e.seconds for e in running if e.is_training), default=math.inf)
+        # A neighbour keeps the GPU busy, so only its age shows that a newcomer is past its start.
+        full = {
+            gpu: here
+            for gpu, here in by_gpu.items()
+            if len(here) == self._trying
+            and all(each.holds_memory and each.seconds >= self._start_s for each in here)
+        }
         steady = {gpu: here for gpu, here in full.items() if all(each.steps for each in here)}
         self._steady_since = {gpu: self._steady_since.get(gpu, now) for gpu in steady}
         for gpu, here in steady.items():
@@ -135,8 +154,7 @@ class Packing:
                 self._now.advances[each.trial].append(advance)
 
     def _note_utilization(self, full_gpus: list[list[Running]], seconds: float) -> None:
-        in_use = [here for here in full_gpus if all(each.holds_memory for each in here)]
-        if known := [here[0].utilization for here in in_use if here[0].utilization is not None]:
+        if known := [here[0].utilization for here in full_gpus if here[0].utilization is not None]:
             self._now.busy_s += statistics.fmean(known) * seconds
             self._now.watched_s += seconds
 
@@ -175,13 +193,13 @@ class Packing:
         """How many trials a GPU has room for, by what limits them."""
         used, stated = list(self._used.values()), self._stated
         gpu_gb = min((each.gpu_memory_gb for each in used if each.gpu_memory_gb), default=0)
-        peaks = [each.gpu_memory_peak_gb for each in used if each.gpu_memory_peak_gb is not None]
+        peak_gb = max((each.gpu_memory_peak_gb or 0 for each in used), default=0)
         memory_gb = max((each.memory_peak_gb or 0 for each in used), default=0)
         cpus = statistics.median([each.cpus_used or 0 for each in used] or [0])
-        if not (peaks and gpu_gb):
+        if peak_gb <= IN_USE_GB or not gpu_gb:
             return {"unmeasured": 1}
         return {
-            "GPU memory": _fit(gpu_gb, max(peaks) / _USABLE_MEMORY, stated.gpu_memory_gb),
+            "GPU memory": _fit(gpu_gb, peak_gb / _USABLE_MEMORY, stated.gpu_memory_gb),
             "failures": min(self._failed_among.values(), default=MOST_PER_GPU + 2) - 1,
             "main memory": _fit(self._memory_gb, memory_gb / _USABLE_MEMORY, stated.memory_gb),
             "CPUs": _fit(self._cpus, cpus / _USABLE_CPUS, stated.cpus),

@@ -10,7 +10,7 @@ from spotrun.agent.gpu_use import Driver, GpuUse
 from spotrun.agent.samples import Samples
 
 _SHORTEST_PAUSE_S = 1
-_SHARE_OF_A_CPU = 0.004  # for each of the two threads
+_CPU_FOR_PROCESSES, _CPU_FOR_GPUS = 0.0015, 0.004  # shares of one CPU
 
 
 class Sampler:
@@ -21,8 +21,8 @@ class Sampler:
 
     def start(self) -> None:
         # A thread each, so that a driver that hangs holds up nothing else.
-        for sample in (self.sample_processes, self.sample_gpus):
-            threading.Thread(target=_repeat, args=[sample], daemon=True).start()
+        for duty in (self.sample_processes, _CPU_FOR_PROCESSES), (self.sample_gpus, _CPU_FOR_GPUS):
+            threading.Thread(target=_repeat, args=duty, daemon=True).start()
 
     def sample_processes(self) -> float:
         """Returns the CPU time that other programs have used for this, which is none."""
@@ -71,7 +71,7 @@ def _own_gb(pids: list[int], gpus: list[GpuUse], sharers: int) -> float | None:
     return max(whole, default=None) if sharers == 1 else None
 
 
-def _repeat(sample: Callable[[], float]) -> None:
+def _repeat(sample: Callable[[], float], share_of_a_cpu: float) -> None:
     """The pause grows with what a sample costs, which depends on the driver and the trials."""
     pause_s: float = _SHORTEST_PAUSE_S
     while True:
@@ -82,4 +82,5 @@ def _repeat(sample: Callable[[], float]) -> None:
         except Exception:
             logging.exception("The trials' use of the machine is no longer measured.")
             return
-        pause_s = max(_SHORTEST_PAUSE_S, cost_s / _SHARE_OF_A_CPU)
+        # It at most doubles, or one early sample would stand for all of a short first trial.
+        pause_s = max(_SHORTEST_PAUSE_S, min(2 * pause_s, cost_s / share_of_a_cpu))

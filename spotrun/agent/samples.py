@@ -5,7 +5,9 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 from spotrun.agent.gpu_use import GpuUse
-from spotrun.ledger.telemetry import Telemetry
+from spotrun.ledger.telemetry import IN_USE_GB, Telemetry
+
+_FEWEST_SAMPLES = 4
 
 
 @dataclass
@@ -73,16 +75,20 @@ class Samples:
     def telemetry(self) -> Telemetry | None:
         if not self._sampled_at:
             return None
+        # A look or two may have come before the trial had got as far as the GPU.
+        is_seen = (
+            self._sharers.count >= _FEWEST_SAMPLES or (self._used_gpu_gb.peak or 0) > IN_USE_GB
+        )
         return Telemetry(
             seconds=round(max(0.1, self._sampled_at - self._started_at), 1),
             cpus_used=_short(self._cpus_used),
             cpus=_short(self._cpus.mean),
             memory_peak_gb=_short(self._used_gb.peak),
             memory_gb=_short(self._memory_gb.mean),
-            gpu_utilization=_short(self._utilization.mean),
-            gpu_memory_peak_gb=_short(self._used_gpu_gb.peak),
+            gpu_utilization=_short(self._utilization.mean) if is_seen else None,
+            gpu_memory_peak_gb=_short(self._used_gpu_gb.peak) if is_seen else None,
             gpu_memory_gb=_short(self._gpu_gb.peak),
-            gpu_watts=_short(self._watts.mean),
+            gpu_watts=_short(self._watts.mean) if is_seen else None,
             trials_per_gpu=_short(self._sharers.mean),
         )
 

@@ -3,6 +3,9 @@
 from collections.abc import Iterable
 from dataclasses import dataclass, fields
 
+IN_USE_GB = 0.1
+"""A process that has so much as opened a GPU holds more of its memory than this."""
+
 
 @dataclass(frozen=True)
 class Telemetry:

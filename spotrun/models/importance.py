@@ -28,8 +28,9 @@ def parameter_importance(results: list[Result]) -> dict[str, float] | None:
         results = random.Random(0).sample(results, _MOST_RESULTS)
     params = [flat_params(each.params) for each in results]
     names = dict.fromkeys(name for each in params for name in each)
-    columns = {name: [each.get(name) for each in params] for name in names}
-    varying = {name: values for name, values in columns.items() if len(set(map(repr, values))) > 1}
+    # A parameter that only some trials have is judged among those.
+    columns = {n: {row: each[n] for row, each in enumerate(params) if n in each} for n in names}
+    varying = {name: column for name, column in columns.items() if _can_tell([*column.values()])}
     orders = sorted({each.order for each in results})
     if not varying or len(results) < results_needed(len(varying)) or len(orders) < 2:
         return None
@@ -39,24 +40,33 @@ def parameter_importance(results: list[Result]) -> dict[str, float] | None:
     return {name: share / total for name, share in found.items()} if total > 0 else None
 
 
-def _ped_anova(columns: dict[str, list[Any]], ranks: list[int]) -> dict[str, float]:
+def _can_tell(values: list[Any]) -> bool:
+    """A label that each trial has to itself, such as a run's name, would explain anything."""
+    different = len(set(map(repr, values)))
+    return different > 1 and (_is_numeric(values) or different <= len(values) / 2)
+
+
+def _ped_anova(columns: dict[str, dict[int, Any]], ranks: list[int]) -> dict[str, float]:
     import optuna  # It is slow to import, and agents, which never ask for this, do not have it.
     from optuna.distributions import BaseDistribution, CategoricalDistribution, IntDistribution
 
-    positions = {name: _positions(values) for name, values in columns.items()}
-    distributions: dict[str, BaseDistribution] = {
-        name: IntDistribution(0, max(own))
-        if _is_numeric(columns[name])
-        else CategoricalDistribution(range(max(own) + 1))
-        for name, own in positions.items()
-    }
+    positions: dict[str, dict[int, int]] = {}
+    distributions: dict[str, BaseDistribution] = {}
+    for name, column in columns.items():
+        own = _positions(values := list(column.values()))
+        positions[name] = dict(zip(column, own, strict=True))
+        if _is_numeric(values):
+            distributions[name] = IntDistribution(0, max(own))
+        else:
+            distributions[name] = CategoricalDistribution(range(max(own) + 1))
     verbosity = optuna.logging.get_verbosity()
     optuna.logging.set_verbosity(optuna.logging.ERROR)
     study = optuna.create_study(sampler=optuna.samplers.RandomSampler())
     optuna.logging.set_verbosity(verbosity)
     for row, rank in enumerate(ranks):
-        params = {name: own[row] for name, own in positions.items()}
-        study.add_trial(optuna.create_trial(params=params, distributions=distributions, value=rank))
+        params = {name: own[row] for name, own in positions.items() if row in own}
+        used = {name: distributions[name] for name in params}
+        study.add_trial(optuna.create_trial(params=params, distributions=used, value=rank))
     # If most results tie for the worst, the best are only those that do better.
     above_worst = 1 - ranks.count(max(ranks)) / len(ranks)
     found: Counter[str] = Counter()

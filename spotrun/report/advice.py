@@ -1,12 +1,16 @@
 """Says what an idle GPU cost, and what would help."""
 
-from spotrun.ledger.telemetry import Telemetry
+from itertools import accumulate
+
+from spotrun.ledger.records import GOOD_ENDS
+from spotrun.ledger.telemetry import IN_USE_GB, Telemetry
 from spotrun.models.sweep import Sweep
 from spotrun.report.wording import duration, money
 
 _LEAST_MEASURED_S = 3
+_LONGEST_START_S = 600  # Until then, a trial may still be preparing its data.
 _WELL_USED = 0.6
-_UNUSED, _UNUSED_GB = 0.02, 0.1
+_UNUSED = 0.02
 _NEARLY_ALL = 0.85
 _FULLY_BUSY = 0.9
 _ADDED_WORK = 0.75  # A guess at what one more trial on a GPU adds, in trials that run alone.
@@ -19,7 +23,10 @@ def advice(sweep: Sweep, used: Telemetry, gpus: object) -> list[str]:
     busy, peak_gb = used.gpu_utilization, used.gpu_memory_peak_gb
     if busy is None or busy >= _WELL_USED or used.seconds < _LEAST_MEASURED_S:
         return []
-    if busy < _UNUSED and (peak_gb or 0) < _UNUSED_GB:
+    measured = [trial for trial in sweep.trials if trial.gpu_utilization is not None]
+    if not any(t.state in GOOD_ENDS or t.run_seconds > _LONGEST_START_S for t in measured):
+        return []
+    if busy < _UNUSED and (peak_gb or 0) < IN_USE_GB:
         return [
             f"The trials did not use the GPU, and {_idle(sweep, 0)} Check that the script moves "
             "its model there, or set `trial.gpus: 0`."
@@ -50,7 +57,7 @@ def _best_packing(sweep: Sweep, used: Telemetry) -> tuple[int, float]:
     now, best = used.trials_per_gpu or 1, (1, 1.0)
     if used.gpu_memory_peak_gb is None or not used.gpu_memory_gb:
         return best
-    machines = max(1, len({a.instance for trial in sweep.trials for a in trial.attempts}))
+    gpus = max(1, _most_at_once(sweep) / now)
     for count in _PACKINGS:
         times = count / now
         has_room = (
@@ -58,13 +65,20 @@ def _best_packing(sweep: Sweep, used: Telemetry) -> tuple[int, float]:
             and times * (used.memory_peak_gb or 0) <= _NEARLY_ALL * (used.memory_gb or 0)
             # A trial is given a whole CPU, however little it uses.
             and times * max(1, _NEARLY_ALL * (used.cpus_used or 0)) <= (used.cpus or 0)
-            and count <= len(sweep.trials) / machines
+            and count <= len(sweep.trials) / gpus
         )
         most = _FULLY_BUSY / max(used.gpu_utilization or 0, _UNUSED)
         speedup = min(most, 1 + _ADDED_WORK * (times - 1))
         if has_room and speedup >= _LEAST_SPEEDUP * best[1]:
             best = count, speedup
     return best
+
+
+def _most_at_once(sweep: Sweep) -> int:
+    attempts = [each for trial in sweep.trials for each in trial.attempts]
+    starts = [(each.started_at, 1) for each in attempts]
+    ends = [(each.ended_at, -1) for each in attempts if each.ended_at]
+    return max(accumulate(change for _, change in sorted(starts + ends)), default=0)
 
 
 def _when_packed(sweep: Sweep, speedup: float) -> str:

@@ -3,7 +3,9 @@
 from dataclasses import replace
 
 from spotrun.cost import bill
+from spotrun.cost.shares import lost_seconds
 from spotrun.ledger.history import History
+from spotrun.ledger.records import End
 from spotrun.models.sweep import Sweep
 from spotrun.report.wording import counted, duration, money
 
@@ -29,15 +31,19 @@ def with_packing(sweep: Sweep, history: History, now: float) -> Sweep:
         for attempt in history.attempts(trial):
             packed, used = history.packed.get(attempt.rental), history.telemetry_of(attempt)
             if packed and used and used.trials_per_gpu:
-                gpu_s = bill.attempt_seconds(attempt, now) / used.trials_per_gpu
-                seconds = gpu_s * (_speedup(packed.speedups, used.trials_per_gpu) - 1)
+                ran_s = bill.attempt_seconds(attempt, now)
+                is_crowded_out = isinstance(attempt, End) and attempt.needs_own_gpu
+                kept_s = ran_s - lost_seconds(attempt) if is_crowded_out else ran_s
+                speedup = _speedup(packed.speedups, used.trials_per_gpu)
+                seconds = (kept_s * speedup - ran_s) / used.trials_per_gpu
                 saved_s += seconds
                 saved_usd += seconds / 3600 * usd_h.get(attempt.rental, 0) / packed.gpus
     words = f"{counted(count, 'trial')} a GPU"
     if count > 1:
-        saved = f"{duration(saved_s)} of GPU time"
-        saved = f"{money(saved_usd)} and {saved}" if saved_usd else saved
-        words += f" gave {best.speedups[-1]:.1f} times the throughput, and saved about {saved}"
+        amount = f"{duration(abs(saved_s))} of GPU time"
+        amount = f"{money(abs(saved_usd))} and {amount}" if saved_usd else amount
+        outcome = "and saved" if saved_s >= 0 else "but trials that had to run again lost"
+        words += f" gave {best.speedups[-1]:.1f} times the throughput, {outcome} about {amount}"
     if best.slots < count * best.gpus:
         words += f". It then went back to {best.slots // best.gpus}"
     words += f". {_LIMITS.get(best.limit, _LIMITS[None])}."

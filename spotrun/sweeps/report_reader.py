@@ -1,6 +1,7 @@
 """Reads a report's sweeps, and later only what has changed in them."""
 
 import copy
+import time
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -29,6 +30,7 @@ _MOST_BEST = 200
 _MOST_RUNNING = 200
 _MOST_FAILED = 50
 _PARALLEL_READS = 8
+_RESCORE_S = 60
 
 
 class ReportReader:
@@ -41,7 +43,7 @@ class ReportReader:
         *,
         with_logs: bool,
     ) -> None:
-        cloud = chosen_cloud()
+        cloud = self._cloud = chosen_cloud()
         if sweeps is None or isinstance(sweeps, str):
             ledgers = [open_ledger(cloud, sweeps)]
         else:
@@ -52,6 +54,7 @@ class ReportReader:
         self._compare = partial(compare_sweep, gpu_hours=gpu_hours, measure=measure, **machine)
         self._with_logs = with_logs
         self._rescored: dict[str, Entrant] = {}
+        self._rescore_at = 0.0
         # By trial, with its state and its number of attempts when they were read.
         self._curves: dict[str, tuple[tuple[str, int], dict[str, Curve]]] = {}
 
@@ -97,7 +100,14 @@ class ReportReader:
         return read_details(self._ledger(entry.sweep.id), entry.trial.id, with_log=self._with_logs)
 
     def _read_board(self) -> Board:
-        """A sweep with another metric is scored from its files, which is too costly to repeat."""
+        """A sweep with another metric is scored from its files, which is too costly to do often."""
+        if time.monotonic() > self._rescore_at:
+            self._rescore_at = time.monotonic() + _RESCORE_S
+            for name in [n for n, each in self._rescored.items() if each.own.state == "running"]:
+                del self._rescored[name]
+                self._readers[name] = SweepReader(
+                    self._cloud, Ledger(self._ledger(name).bucket, name)
+                )
         followed = {name: r for name, r in self._readers.items() if name not in self._rescored}
         sweeps = [each.read() for each in followed.values()]
         board = board_of({name: r.ledger for name, r in followed.items()}, sweeps, [])

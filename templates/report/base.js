@@ -113,6 +113,9 @@ async function draw(target, traces, layout) {
     automargin: true, zeroline: false, gridcolor: colour("rule"), exponentformat: "e", minexponent: 4,
     ...(own?.type === "log" ? { minorloglabels: "none" } : {}), ...own,
   });
+  const revision = layout.uirevision ?? "the reader's zoom", was = node.layout;
+  // The numbers of a zoom mean something else on another scale.
+  const kept = (name) => (was?.uirevision === revision && was[name].autorange === false ? { type: was[name].type } : {});
   await Plotly.react(node, traces, {
     height: 320,
     margin: { t: 30, r: 20, b: 10, l: 10 },
@@ -122,10 +125,10 @@ async function draw(target, traces, layout) {
     legend: { orientation: "h", x: 0, y: 1, yanchor: "bottom", itemsizing: "constant" },
     modebar: { bgcolor: colour("page"), color: colour("note"), activecolor: colour("blue") },
     hovermode: "closest",
-    uirevision: "the reader's zoom",
+    uirevision: revision,
     ...layout,
-    xaxis: axis(layout.xaxis),
-    yaxis: axis(layout.yaxis),
+    xaxis: axis({ ...layout.xaxis, ...kept("xaxis") }),
+    yaxis: axis({ ...layout.yaxis, ...kept("yaxis") }),
   }, {
     displaylogo: false,
     showTips: false,

@@ -15,10 +15,10 @@ TWO_GPUS = "0, GPU-a, 20, 3072, 15360, 30.5\n1, GPU-b, 80, 8192, 15360, 60.5"
 
 @pytest.fixture
 def sampled(tmp_path, monkeypatch):
-    """Samples trials once. Each is its slot's GPUs and its pids."""
+    """Samples trials, each of which is its slot's GPUs and its pids."""
     monkeypatch.setenv("SPOTRUN_NVIDIA_SMI", str(tmp_path / "bin/nvidia-smi"))
 
-    def sample(trials, gpus=TWO_GPUS, processes="", script=None):
+    def sample(trials, gpus=TWO_GPUS, processes="", script=None, times=1):
         write(tmp_path, {"gpus": gpus, "processes": processes})
         usual = f'cd {tmp_path}; case "$1" in --query-gpu*) cat gpus;; *) cat processes;; esac'
         if script != "":
@@ -28,7 +28,8 @@ def sampled(tmp_path, monkeypatch):
             samples.start(pids.copy, now=0)
         sampler = Sampler(len(trials), lambda: all_samples)
         sampler.sample_processes()
-        sampler.sample_gpus()
+        for _ in range(times):
+            sampler.sample_gpus()
         return [each.telemetry for each in all_samples]
 
     return sample
@@ -58,6 +59,12 @@ def test_the_gpu_that_holds_the_process_counts_where_cuda_numbers_them_different
 def test_where_processes_are_not_named_only_a_lone_trial_gets_the_gpus_memory(sampled, processes):
     trials = [(["0"], [11]), (["1"], [21]), (["1"], [31])]
     assert [e.gpu_memory_peak_gb for e in sampled(trials, processes=processes)] == [3, None, None]
+
+
+def test_a_gpu_counts_as_unused_only_after_several_looks(sampled):
+    idle = {"trials": [(["0"], [11])], "gpus": "0, GPU-a, 0, 0, 15360, 9"}
+    assert gpu_figures(sampled(**idle, times=2)) == [(None, None, None)]
+    assert gpu_figures(sampled(**idle, times=4)) == [(0, 0, 9)]
 
 
 @pytest.mark.parametrize(

@@ -217,14 +217,15 @@ def test_the_served_page_follows_the_sweep_and_keeps_the_selection_and_zoom(buck
             with opened(browser, server.stdout.readline().decode().strip()) as tab:
                 tab.get_by_label("Select 0003").check()
                 drag(tab, "#curves .nsewdrag", (0.2, 0.2), (0.6, 0.8))
-                zoom = tab.evaluate("curves.layout.xaxis.range")
-                assert zoom[0] > 3
-                heard = {"0003": RunningTrial(1, 20, [0.123])}
-                journals["live-0"].flush({"0003": {"val_loss": 0.123}}, running=heard)
-                wait_for(lambda: plotted(tab, "#curves", "y")[-1][-1] == 0.123)
-                assert "0.12300" in column(tab, "val_loss")
+                view = "[curves.layout.xaxis, curves.layout.yaxis].map((a) => [...a.range, a.type])"
+                wait_for(lambda: tab.evaluate(view)[0][0] > 3)
+                zoom = tab.evaluate(view)
+                heard = {"0003": RunningTrial(1, 20, [0.001])}
+                journals["live-0"].flush({"0003": {"val_loss": 0.001}}, running=heard)
+                wait_for(lambda: plotted(tab, "#curves", "y")[-1][-1] == 0.001)
+                assert "0.0010000" in column(tab, "val_loss")
                 assert tab.get_by_label("Select 0003").is_checked()
-                assert tab.evaluate("curves._fullLayout.xaxis.range") == zoom
+                assert tab.evaluate(view) == zoom
                 tab.click("#open-selected")
                 wait_for(lambda: "Epoch 3/20" in tab.inner_text("#trial"))
         finally:

@@ -54,6 +54,17 @@ def test_an_idle_gpu_gets_the_advice_that_fits(changes, expected):
     assert expected in advice
 
 
+def test_trials_that_each_have_a_gpu_to_themselves_gain_nothing_by_packing():
+    ends = [End(t.id, 1, "a", 0, 900, "succeeded", telemetry=USED) for t in FOUR]
+    (advice,) = sweep_of(make_launch(), *ends, Ended("a", 900, "", True), trials=FOUR).advice
+    assert "trial.gpus" not in advice
+
+
+def test_a_trial_that_failed_as_it_started_gets_none():
+    unused = replace(USED, gpu_utilization=0, gpu_memory_peak_gb=0)
+    assert sweep_of(End("x", 1, "a", 0, 20, "failed", telemetry=unused)).advice == []
+
+
 def test_a_busy_or_unmeasured_gpu_gets_none():
     assert hour_long(gpu_utilization=0.8).advice == []
     assert hour_long(gpu_utilization=None).advice == []

@@ -12,10 +12,10 @@ from spotrun.spec.distributions import Choice, Range
 LOG = Range("log_uniform_values", 1e-5, 1e-1)
 
 
-def subject(values, axis):
+def subject(values, axis, loss=int):
     """The first value does best."""
     trials = [TrialDefinition(str(n), {"x": value}) for n, value in enumerate(values)]
-    ends = [End(t.id, 1, "a", 0, 1, "succeeded", 0, {"loss": int(t.id)}) for t in trials]
+    ends = [End(t.id, 1, "a", 0, 1, "succeeded", 0, {"loss": loss(t.id)}) for t in trials]
     sweep = sweep_of(*ends, trials=trials)
     return Subject(Board(sweep, [Entrant(sweep, sweep)]), None, {"x": [axis or Choice(values)]})
 
@@ -47,6 +47,11 @@ def test_the_scale_and_the_edge(values, axis, scale, advice):
     assert [each.rpartition(". ")[2] for each in notes] == (
         [f"Try {advice} values."] if advice else []
     )
+
+
+def test_a_tie_with_a_value_inside_the_range_is_no_edge():
+    found = subject([1, 2, 3, 4], None, loss=lambda _: 1.0)
+    assert parameters.edge_notes(found, parameters.varying(found), {}) == []
 
 
 def test_an_edge_of_a_parameter_that_matters_little_gets_no_advice():

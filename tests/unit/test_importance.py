@@ -7,6 +7,7 @@ import pytest
 from ledgers import JOB, sweep_of
 
 from spotrun.ledger.records import End, Job, TrialDefinition
+from spotrun.models.importance import Result, parameter_importance
 
 LOSSES = {
     "lr": lambda p: (math.log10(p["lr"]) + 3) ** 2,
@@ -47,6 +48,18 @@ def test_it_looks_at_the_best_results_whichever_way_that_is():
     highest = Job("train", metric_name="loss", metric_goal="maximize")
     assert next(iter(sweep(200, peaks).importance)) == "model.dropout"
     assert next(iter(sweep(200, peaks, job=highest).importance)) == "optimizer"
+
+
+def test_neither_a_conditional_parameter_nor_a_runs_name_takes_the_share_of_the_cause():
+    chance, results = random.Random(0), []
+    for number in range(60):
+        is_sgd = number % 3 == 0
+        params = {"name": f"run-{number}", "optimizer": "sgd" if is_sgd else "adam"}
+        params |= {"momentum": chance.choice([0.5, 0.9])} if is_sgd else {}
+        results.append(Result(params, (chance.gauss(0, 0.1) - is_sgd,)))
+    shares = parameter_importance(results)
+    assert shares.keys() == {"optimizer", "momentum"}
+    assert shares["optimizer"] > 0.8
 
 
 def test_a_parameter_that_makes_trials_diverge_matters():

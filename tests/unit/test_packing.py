@@ -17,18 +17,29 @@ SMALL = Telemetry(60, 0.3, 4, 1, 16, None, 1, 15)
 class Trial:
     name: str
     speed: float
-    starting_s: int = 20
+    starting_s: int
+    age_s: int = 0
     work: float = 0
     stepped_at: float = 0
 
 
-def packed(busy, used=SMALL, steps=2000, shows_steps=True, stated=None, penalty=0.0, seed=0):
+def packed(
+    busy,
+    used=SMALL,
+    steps=2000,
+    shows_steps=True,
+    stated=None,
+    penalty=0.0,
+    seed=0,
+    start_s=20,
+    start_gb=0,
+):
     """Runs an hour. One trial keeps the GPU `busy` of the time, and trials differ in speed."""
     packing, chance = Packing(1, 16, 64, stated or Needs()), random.Random(seed)
     names, trials = itertools.count(), []
     for now in range(1, 3600):
         while len(trials) < packing.per_gpu:
-            trials.append(Trial(str(next(names)), chance.uniform(0.5, 4)))
+            trials.append(Trial(str(next(names)), chance.uniform(0.5, 4), start_s))
         active = [each for each in trials if not each.starting_s]
         load = busy * len(active)
         for each in trials:
@@ -40,17 +51,15 @@ def packed(busy, used=SMALL, steps=2000, shows_steps=True, stated=None, penalty=
             each.work += each.speed / slowdown * chance.uniform(0.9, 1.1)
             each.stepped_at = now if int(each.work) > before else each.stepped_at
         trials = [each for each in trials if each.work < steps]
-        seen = [
-            Running(
-                each.name,
-                "0",
-                int(each.work) * shows_steps,
-                each.stepped_at,
-                min(1, load),
-                replace(used, gpu_memory_peak_gb=0) if each.starting_s else used,
-            )
-            for each in trials
-        ]
+        seen = []
+        for each in trials:
+            each.age_s += 1
+            held_gb = start_gb if each.starting_s else used.gpu_memory_peak_gb
+            prepared = 1000 * min(each.age_s, start_s)  # Its first bar counts examples.
+            steps_shown = (prepared + int(each.work)) * shows_steps
+            at = now if each.starting_s else each.stepped_at
+            telemetry = replace(used, seconds=each.age_s, gpu_memory_peak_gb=held_gb)
+            seen.append(Running(each.name, "0", steps_shown, at, min(1, load), telemetry))
         packing.observe(seen, now)
     return packing
 
@@ -66,6 +75,14 @@ def test_it_stops_where_the_throughput_saturates(busy, best, shows_steps, seed):
 
 def test_it_goes_back_if_sharing_slows_the_trials_although_the_gpu_looks_busier():
     assert packed(0.3, penalty=1).per_gpu == 1
+
+
+@pytest.mark.parametrize("start_s", [40, 300])
+@pytest.mark.parametrize("start_gb", [0, 0.5])
+def test_a_bar_for_preparing_the_data_is_not_taken_for_training(start_s, start_gb):
+    start = {"start_s": start_s, "start_gb": start_gb, "steps": 10_000}
+    assert packed(0.5, **start).speedups == pytest.approx([1, 2], rel=0.1)
+    assert packed(0.5, replace(SMALL, gpu_memory_peak_gb=9), **start).speedups == [1]
 
 
 def test_short_trials_are_packed_too():

@@ -28,6 +28,7 @@ def fed(lines, max_iter=None):
         "Step: {} of 50\n",
         "iter {} / 50, lr=0.1\n",
         bar("{}", 50),
+        bar("{0}", 50, "Epoch {0}:"),
         bar(7, 900, "Epoch {}/50:"),
     ],
 )
@@ -49,6 +50,8 @@ def test_reports_count_against_max_iter():
     [
         [bar(n, 100, "Epoch 0:") for n in (10, 20, 30)],
         [bar(n, 100) for n in (50, 100, 10, 20)],
+        ["Epoch 1/50\n", bar(10, 100), bar(20, 100)],
+        [f"epoch 0, step {n}/100\n" for n in (10, 20)],
         [bar(n, 100, "Downloading") for n in (50, 100)],
         ["Epoch 1/50\n"],
         ["accuracy 1/50\n", "accuracy 2/50\n"],

@@ -66,7 +66,7 @@ def importance(subject: Subject, parameters: list[Parameter]) -> dict[str, Any]:
     elif len(results) < needed:
         note = f"Telling what mattered takes {needed} results, and there are {len(results)}."
     else:
-        note = "The results do not differ."
+        note = "Too few results stand out to tell what mattered."
     return {"shares": [(printable(n), s) for n, s in (shares or {}).items()], "note": note}
 
 
@@ -87,10 +87,15 @@ def edge_notes(
     first = subject.places[0] if subject.places else None
     if not first or first.value is None or first.own.state != "succeeded":
         return []
+    ties = [
+        n for n, e in enumerate(subject.entries) if subject.places[e.place].value == first.value
+    ]
     notes = []
     for each in parameters:
-        best = each.values[0]
-        if best is not None and len(each.numbers) > 2 and (edge := _edge(each, best)):
+        best, tied = each.values[0], [each.values[n] for n in ties]
+        if None in tied or len(each.numbers) < 3:
+            continue
+        if (edge := _edge(each, best)) and all(_edge(each, value) == edge for value in {*tied}):
             matters = shares.get(printable(each.name), 1) >= _LITTLE_SHARE
             advice = f". Try {edge}er values." if matters else ", but it seems to matter little."
             notes.append(
