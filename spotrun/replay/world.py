@@ -103,8 +103,8 @@ class SimulatedFleet:
     def pass_tick(self) -> None:
         until = self.now + self._traces.tick_s
         self._dispatch()
-        while self.machines:
-            machine = min(self.machines.values(), key=self._next_event_at)
+        while machines := [m for m in self.machines.values() if not self._takes_over(m, until)]:
+            machine = min(machines, key=self._next_event_at)
             at = self._next_event_at(machine)
             if at > until:
                 break
@@ -117,6 +117,9 @@ class SimulatedFleet:
         self.tick += 1
         if self.tick < self._traces.ticks:
             self._reclaim()
+        # One that is gone by now had its notice before it was ready, and so replaced nothing.
+        for machine in [each for each in self.machines.values() if self._takes_over(each, until)]:
+            self._handle_event(machine)
 
     def price(self, zone: str) -> float | None:
         return self._traces.prices[zone][self.tick] if self._traces.prices else None
@@ -151,6 +154,12 @@ class SimulatedFleet:
         finishes_at = min(machine.origins, default=math.inf) + self._assumptions.trial_s
         progress_at = finishes_at if machine.is_ready else machine.ready_at
         return min(progress_at, self.winding_down_at(machine))
+
+    def _takes_over(self, machine: Machine, at: float) -> bool:
+        """Whether a machine's next event is to take over from the one that it replaces, at `at`."""
+        if machine.launch.replaces not in self.machines:
+            return False
+        return math.isclose(machine.ready_at, at) and self.winding_down_at(machine) > at
 
     def _handle_event(self, machine: Machine) -> None:
         """The machine becomes ready, finishes a trial, or reaches its stop time."""

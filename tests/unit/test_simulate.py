@@ -65,11 +65,12 @@ def test_a_short_spot_shortage_is_waited_out_and_a_long_one_uses_on_demand(tmp_p
     assert 3 <= long.cost_usd * long.on_demand_share / 3 < 6  # hours on it, of the 3 that it must
 
 
-def test_spot_that_dies_while_starting_costs_no_progress(tmp_path):
+@pytest.mark.parametrize("start_up_min", [10, 20])  # At 10 it is gone just as it would be ready.
+def test_spot_that_dies_while_starting_costs_no_progress(tmp_path, start_up_min):
     flickering = hours(*[(0, 1), (1, 1 / 6)] * 20)
-    result = simulate(tmp_path, flickering, "deadline=11h30m", changeover="20m")
+    result = simulate(tmp_path, flickering, "deadline=11h30m", changeover=60 * start_up_min)
     assert result.missed_deadlines == 0
-    assert result.cost_usd * result.on_demand_share == pytest.approx(3 * (10 + 20 / 60))
+    assert result.cost_usd * result.on_demand_share == pytest.approx(3 * (10 + start_up_min / 60))
     assert result.reclaims > 3
 
 
