@@ -5,7 +5,8 @@ Start with `decide.decide`, which turns a `snapshot.Snapshot` into actions. It u
 - `budget`, for the money that is reserved and the money that is left;
 - `ranking`, for the expected cost of the trials on each of the `pools`;
 - `slack`, for the time and money that the sweep has to spare;
-- `launches`, to choose the pools to rent from, skipping those with recent `refusals`.
+- `launches`, to choose the pools to rent from, skipping those with recent `refusals`;
+- `back_off`, for the pools that are too unsteady to move back to.
 
 A name's suffix gives its unit: `_s` is seconds, `_at` is a Unix time, `_usd` is US dollars and
 `_usd_h` is US dollars an hour.

@@ -4,10 +4,12 @@ import itertools
 import math
 from collections import Counter
 from collections.abc import Sequence
+from functools import cached_property
 
 from spotrun.cost.offers import Quota
 from spotrun.ledger.history import Rental
 from spotrun.policy import budget
+from spotrun.policy.back_off import backed_off
 from spotrun.policy.pools import Pool
 from spotrun.policy.refusals import Refusal
 from spotrun.policy.slack import Slack
@@ -130,14 +132,20 @@ class LaunchPlanner:
                 continue
             if not snapshot.takes_trials(rental, self._now) or not slack.is_worth_moving(rental):
                 continue
-            launchable = self._launchable(slack.acceptable)
-            pools = [pool for pool in launchable if self._is_cheaper_replacement(pool, rental)]
+            pools = [pool for pool in self._move_pools if self._is_cheaper_replacement(pool, rental)]
             fallback = slack.best("on-demand") if pools else None
             if fallback:
                 pools = [p for p in pools if slack.can_risk(p, fallback, slack.handover_s(rental))]
             if ranked := self._ranking.ranked(self._ranking.steadiest(pools), rental.launch.slots):
                 return self._rents(ranked[:1], replaced=rental)
         return []
+
+    @cached_property
+    def _move_pools(self) -> list[Pool]:
+        """The launchable pools, less those that have just reclaimed an instance early."""
+        avoided = backed_off(self._snapshot.workers, self._slack.changeover_s, self._now)
+        pools = self._launchable(self._slack.acceptable)
+        return [pool for pool in pools if (pool.offer.type.name, pool.place) not in avoided]
 
     def _is_cheaper_replacement(self, pool: Pool, rental: Rental) -> bool:
         """Return whether an affordable spot pool can hold a rental's trials and cost less."""

@@ -15,6 +15,7 @@ from spotrun.cost.offers import TRANSFER_USD_GB
 from spotrun.ledger.history import Rental
 from spotrun.ledger.records import RECLAIMED
 from spotrun.policy.pools import Pool
+from spotrun.policy.refusals import Refusal
 from spotrun.policy.snapshot import Limits, Progress
 
 ASSUMED_DURATION_S = 600
@@ -23,6 +24,7 @@ MAX_COST_RATIO = 3  # A pool may cost this many times as much as the best in its
 _LONGEST_LIFE_S = 48 * 3600
 _MIDDLE_RANK = 2
 _NEIGHBOURS_WEIGHT = 0.5  # A region's zones tend to run out of capacity together.
+_SHORTAGE_WEIGHT = 0.5  # A pool that has been out of capacity counts this many more reclaims.
 _ASSUMED_SAVE_EVERY_S = 3600  # Before any checkpoint, trials are assumed to save this often.
 _AVOID_S = 3600  # A pool that reclaimed two instances in this time is a last resort.
 
@@ -31,6 +33,7 @@ _AVOID_S = 3600  # A pool that reclaimed two instances in this time is a last re
 class _SpotHistory:
     reclaimed_at: list[float] = field(default_factory=list)
     lifetimes_s: list[float] = field(default_factory=list)
+    refused_in: set[str] = field(default_factory=set)  # The zones that have had no capacity.
 
 
 class Ranking:
@@ -40,11 +43,13 @@ class Ranking:
         progress: Progress | None = None,
         rentals: Sequence[Rental] = (),
         now: float = 0,
+        refusals: Sequence[Refusal] = (),
     ) -> None:
         self._limits = limits
         self._progress = progress or Progress()
         self._rentals = rentals
         self._now = now
+        self._refusals = refusals
         self.knows_duration = bool(self._progress.measured_s or limits.duration_s)
 
     def trial_s(self, gpu: str, *, surely: bool = False) -> float:
@@ -128,7 +133,8 @@ class Ranking:
         """Return a spot instance's expected time until it is reclaimed.
 
         It is the time that the sweep's instances of this type have run, divided by their reclaims.
-        The Spot Advisor's band counts as one more instance that ran until it was reclaimed.
+        The Spot Advisor's band counts as one more instance that ran until it was reclaimed. A
+        refusal for lack of capacity counts as part of a reclaim, since both come from a shortage.
         """
         offer = pool.offer
         rank = _MIDDLE_RANK if offer.reclaim_rank is None else offer.reclaim_rank
@@ -139,13 +145,9 @@ class Ranking:
         for place, weight in weights:
             history = self._spot_history[offer.type.name, place]
             reclaims += weight * len(history.reclaimed_at)
+            reclaims += weight * _SHORTAGE_WEIGHT * len(history.refused_in)
             lived_s += weight * sum(history.lifetimes_s)
         return lived_s / reclaims
-
-    @cached_property
-    def reclaims(self) -> int:
-        """How many of the sweep's instances EC2 has reclaimed."""
-        return sum(bool(each.ended and each.ended.reason == RECLAIMED) for each in self._rentals)
 
     @cached_property
     def _base_trial_s(self) -> float:
@@ -168,4 +170,7 @@ class Ranking:
                     history.lifetimes_s.append(lived_s)
                     if ended and ended.reason == RECLAIMED:
                         history.reclaimed_at.append(ended.at)
+        for pool in (each.pool for each in self._refusals if each.is_spot_shortage):
+            for place in {pool.place, pool.offer.region}:
+                histories[pool.offer.type.name, place].refused_in.add(pool.place)
         return histories

@@ -90,3 +90,21 @@ class Refusal:
         if self.kind in ("quota", "storage", "subnet"):
             return all(r.ended and r.ended.at < self.at - _QUOTA_RELEASE_S for r in rentals)
         return self._skip_s == math.inf
+
+    @property
+    def is_spot_shortage(self) -> bool:
+        return self.kind == "capacity" and self.pool.is_spot
+
+
+def with_refusal(refusals: Sequence[Refusal], new: Refusal) -> list[Refusal]:
+    """Return `refusals` with one more at the end, and without those that no longer matter.
+
+    Each pool's last shortage of spot capacity is kept after it expires, because the ranking uses it.
+    """
+
+    def matters(old: Refusal) -> bool:
+        if old.is_spot_shortage:
+            return not (new.is_spot_shortage and new.pool.name == old.pool.name)
+        return not old.expired(new.at)
+
+    return [*filter(matters, refusals), new]

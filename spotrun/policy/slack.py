@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from functools import cached_property
 
 from spotrun.ledger.history import Rental
+from spotrun.ledger.records import RECLAIMED
 from spotrun.policy import budget
 from spotrun.policy.pools import Pool
 from spotrun.policy.ranking import Ranking
@@ -37,7 +38,9 @@ class Slack:
         self._progress = snapshot.progress
         self._now = now
         self._span_cache: dict[tuple[int, float], float] = {}
-        self.ranking = Ranking(snapshot.limits, snapshot.progress, snapshot.rentals, now)
+        self.ranking = Ranking(
+            snapshot.limits, snapshot.progress, snapshot.rentals, now, snapshot.refusals
+        )
         self.changeover_s = snapshot.progress.start_up_s + snapshot.progress.reaction_s
         self.is_timed = snapshot.limits.deadline_at is not None and self.ranking.knows_duration
 
@@ -115,10 +118,11 @@ class Slack:
             return False
         rentals = self._snapshot.rentals
         elapsed_s = self._now - rentals[0].launch.at if rentals else 0
-        reclaims_per_instance = self.ranking.reclaims / self._limits.max_instances
-        reclaims_per_s = (1 + reclaims_per_instance) / (_ASSUMED_RECLAIM_GAP_S + elapsed_s)
-        expected_reclaims = reclaims_per_s * self.span_s(fallback)
-        reserve_s = self.changeover_s * (1 + expected_reclaims + 2 * math.sqrt(expected_reclaims))
+        seen = 1 + sum(map(self._has_cost_slack, rentals)) / self._limits.max_instances
+        expected = seen * self.span_s(fallback) / (_ASSUMED_RECLAIM_GAP_S + elapsed_s)
+        # The second term is the doubt about the rate, which rests on the few reclaims seen.
+        variance = expected + expected**2 / seen
+        reserve_s = self.changeover_s * (1 + expected + 2 * math.sqrt(variance))
         return self.can_risk(fallback, fallback, max(reserve_s, self._progress.poll_s))
 
     def handover_s(self, rental: Rental) -> float:
@@ -167,6 +171,13 @@ class Slack:
         """Return a market's cheapest pool among the acceptable and timely ones, if it has any."""
         pools = self.timely([pool for pool in self.acceptable if pool.market == market])
         return next(iter(self.ranking.ranked(pools, max(1, self._snapshot.trials_left))), None)
+
+    def _has_cost_slack(self, rental: Rental) -> bool:
+        """Return whether a rental was reclaimed, unless on-demand was still working in its place."""
+        if not rental.ended or rental.ended.reason != RECLAIMED:
+            return False
+        lived_s = rental.ended.at - rental.launch.at
+        return not rental.launch.replaces or lived_s > self._progress.start_up_s
 
     @cached_property
     def _spare_usd(self) -> float:

@@ -90,7 +90,7 @@ class Snapshot:
         shipping: The rentals to which the code is being sent.
         adopted: The rentals that an earlier scheduler launched. Only it had their SSH key.
         broken: What went wrong, by rental.
-        refusals: The launches that EC2 has refused.
+        refusals: The launches that EC2 has refused. Some may have expired.
         stop: The request to stop the sweep, if there is one.
         interrupted: Whether the user has interrupted the scheduler to end the sweep.
         hurry: Whether to end instances without waiting for their trials to save.

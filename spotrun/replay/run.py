@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from spotrun.ledger.records import RECLAIMED
 from spotrun.policy.decide import decide
 from spotrun.policy.pools import Pool
-from spotrun.policy.refusals import Refusal
+from spotrun.policy.refusals import Refusal, with_refusal
 from spotrun.policy.snapshot import Extend, Limits, Progress, Release, Rent, Snapshot, Terminate
 from spotrun.replay.traces import Traces
 from spotrun.replay.world import Assumptions, SimulatedFleet
@@ -61,13 +61,13 @@ class Run:
     def _schedule(self) -> bool:
         """Apply the policy's actions for this tick, and return whether the sweep goes on."""
         fleet = self._fleet
-        self._refusals = [each for each in self._refusals if not each.expired(fleet.now)]
         snapshot = self._snapshot()
         while actions := decide(snapshot, fleet.now):
             has_changed = False
             for action in actions:
                 if isinstance(action, Rent) and not fleet.launch(action):
-                    self._refusals.append(Refusal(action.pool, fleet.now, "capacity", ""))
+                    refusal = Refusal(action.pool, fleet.now, "capacity", "")
+                    self._refusals = with_refusal(self._refusals, refusal)
                     break
                 has_changed = True
                 if isinstance(action, Extend):
@@ -79,8 +79,10 @@ class Run:
             else:  # No launch was refused, so only a replacement calls for another decision.
                 if not any(isinstance(each, Rent) and each.replaces for each in actions):
                     break
-            # A copy shares the list of refusals, and drops what the snapshot has cached from it.
-            snapshot = self._snapshot() if has_changed else replace(snapshot)
+            if has_changed:
+                snapshot = self._snapshot()
+            else:  # Only the refusals differ, and this is faster.
+                snapshot = replace(snapshot, refusals=self._refusals)
         return True
 
     def _snapshot(self) -> Snapshot:

@@ -12,7 +12,7 @@ from spotrun.backends.ec2.monitor import Ec2Monitor
 from spotrun.ledger.history import Rental
 from spotrun.ledger.records import Dismissed, Launch, Refused, Started
 from spotrun.ledger.s3 import AWS_ERRORS
-from spotrun.policy.refusals import Refusal
+from spotrun.policy.refusals import Refusal, with_refusal
 from spotrun.policy.snapshot import Action, Extend, Fail, Pause, Release, Rent, Terminate
 from spotrun.scheduler.context import SchedulerContext
 
@@ -73,8 +73,7 @@ class ActionRunner:
         if not self._context.has_said(refusal.headline):
             self._context.note_change()
         self._context.say_once(f"{refusal.headline} {refusal.message}".strip(), refusal.headline)
-        self.refusals = [each for each in self.refusals if not each.expired(refusal.at)]
-        self.refusals.append(refusal)
+        self.refusals = with_refusal(self.refusals, refusal)
 
     def _release(self, to_terminate: list[Rental]) -> None:
         """Tells a later scheduler which instances are being ended, so that it does not adopt them.
