@@ -132,7 +132,9 @@ class LaunchPlanner:
                 continue
             if not snapshot.takes_trials(rental, self._now) or not slack.is_worth_moving(rental):
                 continue
-            pools = [pool for pool in self._move_pools if self._is_cheaper_replacement(pool, rental)]
+            pools = [
+                pool for pool in self._move_pools if self._is_cheaper_replacement(pool, rental)
+            ]
             fallback = slack.best("on-demand") if pools else None
             if fallback:
                 pools = [p for p in pools if slack.can_risk(p, fallback, slack.handover_s(rental))]

@@ -99,7 +99,7 @@ class Refusal:
 def with_refusal(refusals: Sequence[Refusal], new: Refusal) -> list[Refusal]:
     """Return `refusals` with one more at the end, and without those that no longer matter.
 
-    Each pool's last shortage of spot capacity is kept after it expires, because the ranking uses it.
+    Each pool's last shortage of spot capacity is kept after it expires, for the ranking.
     """
 
     def matters(old: Refusal) -> bool:

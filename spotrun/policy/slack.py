@@ -11,13 +11,13 @@ from functools import cached_property
 
 from spotrun.ledger.history import Rental
 from spotrun.ledger.records import RECLAIMED
-from spotrun.policy import budget
+from spotrun.policy import budget, work
 from spotrun.policy.pools import Pool
 from spotrun.policy.ranking import Ranking
 from spotrun.policy.snapshot import Snapshot
 from spotrun.timings import timings
 
-_OVERRUN = 0.25  # A trial that is past its estimate needs this share of its time again.
+_WARM_UP_S = 600  # A trial that has run this long has had the chance to show its pace.
 _ASSUMED_RECLAIM_GAP_S = 4 * 3600  # It weighs as much as one reclaim that the sweep has seen.
 _CHANGEOVERS_WORTH_MOVING = 3  # An instance with less work left than this is not replaced.
 
@@ -32,12 +32,15 @@ class Slack:
             for it.
     """
 
-    def __init__(self, snapshot: Snapshot, now: float) -> None:
+    def __init__(self, snapshot: Snapshot, now: float, *, at_pace: bool | None = None) -> None:
+        """`at_pace` says whether the trials' pace counts. By default, `can_afford_pace` decides."""
+        self._at_pace = at_pace
         self._snapshot = snapshot
         self._limits = snapshot.limits
         self._progress = snapshot.progress
         self._now = now
         self._span_cache: dict[tuple[int, float], float] = {}
+        self._pace_cache: dict[float, work.Work | None] = {}
         self.ranking = Ranking(
             snapshot.limits, snapshot.progress, snapshot.rentals, now, snapshot.refusals
         )
@@ -53,9 +56,20 @@ class Slack:
         """The part of the budget that is neither spent nor reserved."""
         return budget.available_usd(self._snapshot.instances_usd, self._snapshot.rentals, self._now)
 
-    def left_s(self, done_s: float, trial_s: float) -> float:
-        """Return the time that a trial still needs, once it has done `done_s` of work."""
-        return trial_s - done_s if done_s <= trial_s else done_s * _OVERRUN
+    @cached_property
+    def can_afford_pace(self) -> bool:
+        """Whether the money left would finish the trials at their pace, all on on-demand.
+
+        If not, acting on a wrong estimate could spend the money that the sweep needs later.
+        """
+        pools = [pool for pool in self.acceptable if not pool.is_spot] or self.acceptable
+        return any(self._finishing_usd(pool, at_pace=True) <= self._unspent_usd for pool in pools)
+
+    @cached_property
+    def has_warmed_up(self) -> bool:
+        """Whether a trial has finished, or has run for long enough to show its pace."""
+        longest_s = max(self._progress.work_done_s, default=0)
+        return bool(self._progress.measured_s) or longest_s >= _WARM_UP_S
 
     def span_s(self, *pools: Pool) -> float:
         """Return the time that a full fleet needs for the remaining work.
@@ -66,7 +80,7 @@ class Slack:
         fleet = self._snapshot.fleet
         slots = min(len(pool.slots) for pool in pools)
         gpus = {pool.offer.type.gpu for pool in pools} | self._live_gpus
-        trial_s = max(self.ranking.trial_s(gpu, surely=True) for gpu in gpus)
+        trial_s = max(map(self._sure_trial_s, gpus))
         if (slots, trial_s) not in self._span_cache:
             vacancies = max(0, self._max_instances(pools[0]) - len(fleet))
             fleet_slots = vacancies * slots + sum(min(slots, each.launch.slots) for each in fleet)
@@ -98,7 +112,9 @@ class Slack:
         The slack must cover `delay_s`, which passes before work starts, and then a changeover and
         the unsaved work for each reclaim. Once the deadline has passed, there is nothing to risk.
         """
-        unsaved_s = self.ranking.trial_s(spot.offer.type.gpu, surely=True)
+        unsaved_s = self._sure_trial_s(spot.offer.type.gpu)
+        if paced := self._counted_pace(unsaved_s):
+            unsaved_s = max([unsaved_s, paced.trial_s, *paced.started_s])
         save_every_s = self._progress.save_every_s
         if save_every_s is not None:
             unsaved_s = min(unsaved_s, max(save_every_s, *self._progress.unsaved_s.values(), 0))
@@ -113,6 +129,7 @@ class Slack:
 
         Waiting is free, but the same slack must also pay for going back to spot later. So a
         changeover is kept for each reclaim that is still expected, plus two standard deviations.
+        While no instance can show how long a trial really takes, time for an overrun is kept too.
         """
         if not self.is_timed:
             return False
@@ -123,6 +140,8 @@ class Slack:
         # The second term is the doubt about the rate, which rests on the few reclaims seen.
         variance = expected + expected**2 / seen
         reserve_s = self.changeover_s * (1 + expected + 2 * math.sqrt(variance))
+        if not self.has_warmed_up and not self._snapshot.live:
+            reserve_s += work.OVERRUN * self.span_s(fallback)
         return self.can_risk(fallback, fallback, max(reserve_s, self._progress.poll_s))
 
     def handover_s(self, rental: Rental) -> float:
@@ -139,7 +158,7 @@ class Slack:
             return False  # With no checkpoint, a trial would lose too much, so let it finish first.
         trial_s = self.ranking.trial_s(rental.launch.gpu)
         running_s = self._progress.running_s.get(rental.name) or [0]
-        longest_left_s = max(self.left_s(done_s, trial_s) for done_s in running_s)
+        longest_left_s = max(work.left_s(done_s, trial_s) for done_s in running_s)
         fleet_slots = sum(each.launch.slots for each in self._snapshot.fleet)
         pending_per_slot_s = trial_s * self._snapshot.pending / fleet_slots
         return longest_left_s + pending_per_slot_s > _CHANGEOVERS_WORTH_MOVING * self.changeover_s
@@ -153,7 +172,7 @@ class Slack:
             return 0
         trial_s = self.ranking.trial_s(rental.launch.gpu)
         running_s = self._progress.running_s.get(rental.name, ())
-        leads_s = [self._progress.start_up_s - self.left_s(each, trial_s) for each in running_s]
+        leads_s = [self._progress.start_up_s - work.left_s(each, trial_s) for each in running_s]
         return sum(math.ceil(lead_s / trial_s) for lead_s in leads_s if lead_s > 0)
 
     def can_afford(self, on_demand_usd_h: float, seconds: float) -> bool:
@@ -172,44 +191,58 @@ class Slack:
         pools = self.timely([pool for pool in self.acceptable if pool.market == market])
         return next(iter(self.ranking.ranked(pools, max(1, self._snapshot.trials_left))), None)
 
+    def _finish_s(self, slots: int, trial_s: float) -> float:
+        """Return the time until `slots` slots have finished. A pace can only make it longer."""
+        planned_s = work.planned(self._snapshot, trial_s).finish_s(slots)
+        paced = self._counted_pace(trial_s)
+        return max(planned_s, paced.finish_s(slots)) if paced else planned_s
+
+    def _counted_pace(self, trial_s: float) -> work.Work | None:
+        """Return the work at the trials' pace, if that is what the sweep must plan for."""
+        paced = self._work_at_pace(trial_s) if self.is_timed else None
+        if not paced:
+            return None
+        counts = self.can_afford_pace if self._at_pace is None else self._at_pace
+        return paced if counts else None
+
     def _has_cost_slack(self, rental: Rental) -> bool:
-        """Return whether a rental was reclaimed, unless on-demand was still working in its place."""
+        """Return whether a rental was reclaimed, unless on-demand was still at work for it."""
         if not rental.ended or rental.ended.reason != RECLAIMED:
             return False
         lived_s = rental.ended.at - rental.launch.at
         return not rental.launch.replaces or lived_s > self._progress.start_up_s
 
     @cached_property
+    def _unspent_usd(self) -> float:
+        return self._snapshot.instances_usd - budget.spent_usd(self._snapshot.rentals, self._now)
+
+    @cached_property
     def _spare_usd(self) -> float:
         """The unspent money, minus the cost of finishing on the cheapest spot pool."""
-        spent_usd = budget.spent_usd(self._snapshot.rentals, self._now)
-        unspent_usd = self._snapshot.instances_usd - spent_usd
         spot_pools = [pool for pool in self.acceptable if pool.is_spot]
         if not spot_pools or not self.ranking.knows_duration:
-            return unspent_usd
-        return unspent_usd - min(map(self._finishing_usd, spot_pools))
+            return self._unspent_usd
+        return self._unspent_usd - min(map(self._finishing_usd, spot_pools))
 
-    def _finishing_usd(self, pool: Pool) -> float:
+    def _finishing_usd(self, pool: Pool, *, at_pace: bool = False) -> float:
         """Return the money that one instance of `pool` would need for all the remaining work."""
-        trial_s = self.ranking.trial_s(pool.offer.type.gpu, surely=True)
-        left_s = self._work_left_s(trial_s)
-        unstarted = max(0, self._snapshot.trials_left - len(left_s))
-        work_s = sum(left_s) + unstarted * trial_s
+        trial_s = self._sure_trial_s(pool.offer.type.gpu)
+        paced = self._work_at_pace(trial_s) if at_pace else None
+        work_s = (paced or work.planned(self._snapshot, trial_s)).total_s
         busy_slots = min(len(pool.slots), max(1, self._snapshot.trials_left))
         return budget.price_of_work(pool, work_s / busy_slots, self._limits.grace_s)
+
+    def _sure_trial_s(self, gpu: str) -> float:
+        return self.ranking.trial_s(gpu, surely=True)
+
+    def _work_at_pace(self, trial_s: float) -> work.Work | None:
+        if trial_s not in self._pace_cache:
+            self._pace_cache[trial_s] = work.at_pace(self._snapshot, trial_s, self._sure_trial_s)
+        return self._pace_cache[trial_s]
 
     @cached_property
     def _live_gpus(self) -> set[str]:
         return {each.launch.gpu for each in self._snapshot.fleet}
-
-    @cached_property
-    def _work_done_s(self) -> list[float]:
-        """The work done so far by each trial that is running or is waiting with a checkpoint."""
-        running = (each for slots in self._progress.running_s.values() for each in slots)
-        return [*running, *self._progress.waiting_s]
-
-    def _work_left_s(self, trial_s: float) -> list[float]:
-        return [self.left_s(done_s, trial_s) for done_s in self._work_done_s]
 
     def _max_instances(self, pool: Pool) -> int:
         """Return the size of a full fleet of this pool, which a small quota can limit."""
@@ -218,18 +251,3 @@ class Slack:
         if vcpus is None or (pool.is_spot and self._limits.falls_back):
             return self._limits.max_instances
         return min(self._limits.max_instances, vcpus // pool.offer.type.vcpus)
-
-    def _finish_s(self, slots: int, trial_s: float) -> float:
-        """Return the time until `slots` slots have finished every trial.
-
-        Each slot finishes one trial that has already started. They then take the others in turn.
-        """
-        busy_s = sorted(self._work_left_s(trial_s))[:slots]
-        free_in_s = [0.0] * (slots - len(busy_s)) + busy_s
-        queued = self._snapshot.trials_left - len(busy_s)
-        if queued <= 0:
-            return free_in_s[-1]
-        if not self._progress.measured_s:  # None has finished, so assume the longest time seen.
-            trial_s = max([trial_s, *self._work_done_s])
-        last_trial_ends_s = free_in_s[(queued - 1) % slots] + math.ceil(queued / slots) * trial_s
-        return max(free_in_s[-1], last_trial_ends_s)

@@ -51,6 +51,34 @@ class Limits:
 
 
 @dataclass(frozen=True)
+class Estimate:
+    """A trial's whole time, going by the pace that one of its attempts has shown.
+
+    Attributes:
+        length_s: The work saved before the attempt, plus the attempt's time to its expected end.
+        ran_s: How long the attempt had run.
+        gpu: The GPU model that it ran on.
+    """
+
+    length_s: float
+    ran_s: float
+    gpu: str
+
+
+@dataclass(frozen=True)
+class StartedTrial:
+    """A trial that is running, or that was interrupted and waits.
+
+    Attributes:
+        done_s: The work that it has done, or has saved if it waits.
+        estimates: One for each attempt that has shown its progress, oldest first.
+    """
+
+    done_s: float
+    estimates: Sequence[Estimate] = ()
+
+
+@dataclass(frozen=True)
 class Progress:
     """Measurements of the sweep so far, with defaults for a sweep that has not started.
 
@@ -64,6 +92,7 @@ class Progress:
         start_up_s: The time from a launch to the instance's first trial.
         reaction_s: The time from a trial's interruption to the launch of a replacement.
         poll_s: The time until the policy is called again.
+        started: The trials of `running_s`, and the pending ones that have had an attempt.
     """
 
     measured_s: Mapping[str, float] = field(default_factory=dict)
@@ -75,6 +104,13 @@ class Progress:
     start_up_s: float = field(default_factory=lambda: timings.boot_s)
     reaction_s: float = field(default_factory=lambda: timings.notice_s + timings.heartbeat_s)
     poll_s: float = field(default_factory=lambda: timings.heartbeat_s)
+    started: Sequence[StartedTrial] = ()
+
+    @cached_property
+    def work_done_s(self) -> list[float]:
+        """The work done so far by each trial that is running or is waiting with a checkpoint."""
+        running = (each for slots in self.running_s.values() for each in slots)
+        return [*running, *self.waiting_s]
 
 
 @dataclass(frozen=True)

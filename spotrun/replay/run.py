@@ -90,26 +90,29 @@ class Run:
         machines = fleet.machines.items()
         pools = self._pools_at(fleet.tick)
         is_measured = bool(fleet.finished and pools)
+        interrupted = [each for each in fleet.queue if each.saved_s or each.estimates]
+        running = [attempt.as_running(now) for _, each in machines for attempt in each.attempts]
         progress = Progress(
             measured_s={pools[0].offer.type.gpu: assumptions.trial_s} if is_measured else {},
-            running_s={name: [now - origin for origin in each.origins] for name, each in machines},
-            waiting_s=list(filter(None, fleet.queue)),
+            running_s={name: [a.done_s(now) for a in each.attempts] for name, each in machines},
+            waiting_s=[each.saved_s for each in interrupted if each.saved_s],
             unsaved_s={
-                name: min(assumptions.lost_s, now - each.origins[0] - each.kept_s[0])
+                name: min(assumptions.lost_s, now - each.attempts[0].started_at)
                 for name, each in machines
-                if each.origins
+                if each.attempts
             },
             save_every_s=None if assumptions.lost_s == math.inf else assumptions.lost_s,
             start_up_s=assumptions.changeover_s,
             reaction_s=0,
             poll_s=self._traces.tick_s,
+            started=running + [each.as_waiting() for each in interrupted],
         )
         return Snapshot(
             self._limits,
             len(fleet.queue),
             pools,
             fleet.ended + [each.rental(now) for _, each in machines],
-            {name: len(each.origins) for name, each in machines if each.origins},
+            {name: len(each.attempts) for name, each in machines if each.attempts},
             refusals=self._refusals,
             progress=progress,
         )

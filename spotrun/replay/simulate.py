@@ -40,6 +40,7 @@ def simulate(
     spot_price: float | None = None,
     on_demand_price: float | None = None,
     prices: str | os.PathLike[str] | None = None,
+    progress: bool = True,
 ) -> Simulation:
     """Replay a sweep on recorded spot availability, once for each of several start times.
 
@@ -61,6 +62,8 @@ def simulate(
         on_demand_price: The on-demand price, in USD an hour, with the same kind of default.
         prices: A CSV file of spot prices, with the columns `timestamp`, `zone` and `spot_usd_h`.
             Give it instead of `spot_price`.
+        progress: Whether trials show their progress, from which the policy gets noisy estimates
+            of their length.
 
     Returns:
         The runs' mean cost, time and reclaims, and how many were late or did not finish.
@@ -91,6 +94,7 @@ def simulate(
         changeover_s=_ticks(_seconds("changeover", changeover), market) * market.tick_s,
         lost_s=math.inf if lost_work == "all" else _seconds("lost-work", lost_work),
         grace_s=needs.grace,
+        shows_progress=progress,
     )
     now = time.time()
     deadline_at = prepared.deadline_at(now)

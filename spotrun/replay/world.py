@@ -1,6 +1,7 @@
 """EC2 and the agents, as far as cost and time go: instances boot, pull trials and are reclaimed."""
 
 import math
+import random
 from collections import deque
 from dataclasses import dataclass, field
 
@@ -16,6 +17,7 @@ from spotrun.ledger.records import (
 )
 from spotrun.policy.snapshot import Rent
 from spotrun.replay.traces import Traces
+from spotrun.replay.trials import Attempt, Trial
 from spotrun.timings import timings
 
 
@@ -26,6 +28,7 @@ class Assumptions:
     changeover_s: float  # How long each new instance is billed before it makes progress.
     lost_s: float  # The work that a trial loses at each stop. With no checkpoints it is infinite.
     grace_s: float
+    shows_progress: bool = True  # Whether the agents can tell the pace of a trial.
 
 
 @dataclass
@@ -35,10 +38,11 @@ class Machine:
     extension: Extension | None = None
     billed_until: float = 0
     is_ready: bool = False
-    # These have one item for each running trial. `kept_s` is the work that the trial had saved
-    # when it started here, and its origin is that start minus `kept_s`.
-    origins: list[float] = field(default_factory=list)
-    kept_s: list[float] = field(default_factory=list)
+    attempts: list[Attempt] = field(default_factory=list)
+
+    @property
+    def next_end_at(self) -> float:
+        return min((each.ends_at for each in self.attempts), default=math.inf)
 
     def rental(self, now: float, ended: Ended | None = None) -> Rental:
         launch = self.launch
@@ -53,12 +57,13 @@ class SimulatedFleet:
         self.tick = first_tick
         self.machines: dict[str, Machine] = {}
         self.ended: list[Rental] = []
-        self.queue = deque([0.0] * assumptions.trials)  # The saved work of each waiting trial.
         self.finished = 0
         self.finished_at: float | None = None
         self.usd = {"spot": 0.0, "on-demand": 0.0}
         self._traces = traces
         self._assumptions = assumptions
+        self._generator = random.Random(first_tick)
+        self.queue = deque(self._new_trial() for _ in range(assumptions.trials))
 
     def launch(self, rent: Rent) -> bool:
         """Start an instance if there is capacity, and return whether there was."""
@@ -92,8 +97,8 @@ class SimulatedFleet:
         return True
 
     def end(self, machine: Machine, reason: str = TERMINATED, after_s: float = 0) -> None:
-        for origin, kept_s in zip(machine.origins, machine.kept_s, strict=True):
-            self.queue.appendleft(max(kept_s, self.now - origin - self._assumptions.lost_s))
+        for attempt in machine.attempts:
+            self.queue.appendleft(attempt.stop(self.now, self._assumptions.lost_s))
         at = max(self.now + after_s, machine.launch.at + timings.shortest_billed_s)
         self._bill(machine, at)
         # The end is recorded as unobserved, so that the budget does not count on a free first hour.
@@ -128,6 +133,11 @@ class SimulatedFleet:
         stop_at = (machine.extension or machine.launch).stop_at
         return timings.winding_down_at(stop_at, self._assumptions.grace_s)
 
+    def _new_trial(self) -> Trial:
+        if self._assumptions.shows_progress:
+            return Trial.showing_progress(self._assumptions.trial_s, self._generator)
+        return Trial(self._assumptions.trial_s)
+
     def _capacity(self, zone: str) -> int:
         return self._traces.capacity[zone][self.tick]
 
@@ -151,8 +161,7 @@ class SimulatedFleet:
         machine.billed_until = max(until, machine.billed_until)
 
     def _next_event_at(self, machine: Machine) -> float:
-        finishes_at = min(machine.origins, default=math.inf) + self._assumptions.trial_s
-        progress_at = finishes_at if machine.is_ready else machine.ready_at
+        progress_at = machine.next_end_at if machine.is_ready else machine.ready_at
         return min(progress_at, self.winding_down_at(machine))
 
     def _takes_over(self, machine: Machine, at: float) -> bool:
@@ -170,9 +179,8 @@ class SimulatedFleet:
                 machine.ready_at += timings.save_s
             else:
                 machine.is_ready = True
-        elif machine.origins and self.now >= min(machine.origins) + self._assumptions.trial_s:
-            first = machine.origins.index(min(machine.origins))
-            del machine.origins[first], machine.kept_s[first]
+        elif self.now >= machine.next_end_at:
+            machine.attempts.remove(min(machine.attempts, key=lambda each: each.ends_at))
             self.finished += 1
             self.finished_at = self.now if self.finished == self._assumptions.trials else None
         else:
@@ -181,10 +189,10 @@ class SimulatedFleet:
     def _dispatch(self) -> None:
         """Give waiting trials to free slots, and end the machines that have nothing to do."""
         for machine in [each for each in self.machines.values() if each.is_ready]:
-            while self.queue and len(machine.origins) < machine.launch.slots:
-                machine.kept_s.append(self.queue.popleft())
-                machine.origins.append(self.now - machine.kept_s[-1])
-            if not machine.origins:
+            while self.queue and len(machine.attempts) < machine.launch.slots:
+                trial, gpu = self.queue.popleft(), machine.launch.gpu
+                machine.attempts.append(Attempt(trial, gpu, self.now, self._generator))
+            if not machine.attempts:
                 self.end(machine)
         if self.finished_at is not None:
             for machine in list(self.machines.values()):

@@ -51,16 +51,16 @@ def trials(count):
 
 
 def test_with_no_spot_capacity_the_deadline_is_met_at_the_on_demand_cost(tmp_path):
-    never = simulate(tmp_path, hours((0, 30)))
+    never = simulate(tmp_path, hours((0, 30)), "deadline=20h")
     assert (never.missed_deadlines, never.cost_vs_on_demand) == (0, pytest.approx(1))
-    assert 12 * 3600 < never.seconds <= 14 * 3600  # it waited for spot while it could
+    assert 15 * 3600 < never.seconds <= 17.5 * 3600  # it waited, but kept time for an overrun
 
 
 def test_a_short_spot_shortage_is_waited_out_and_a_long_one_uses_on_demand(tmp_path):
     short = simulate(tmp_path, hours((1, 3), (0, 1), (1, 20)))
     assert (short.on_demand_share, short.reclaims) == (0, 1)
     assert short.cost_usd == pytest.approx(10 + 20 / 60)
-    long = simulate(tmp_path, hours((0, 7), (1, 20)))
+    long = simulate(tmp_path, hours((1, 1), (0, 7), (1, 20)))
     assert long.missed_deadlines == 0
     assert 3 <= long.cost_usd * long.on_demand_share / 3 < 6  # hours on it, of the 3 that it must
 
@@ -72,6 +72,13 @@ def test_spot_that_dies_while_starting_costs_no_progress(tmp_path, start_up_min)
     assert result.missed_deadlines == 0
     assert result.cost_usd * result.on_demand_share == pytest.approx(3 * (10 + start_up_min / 60))
     assert result.reclaims > 3
+
+
+def test_flickering_spot_does_not_use_up_the_slack_that_steady_spot_needs(tmp_path):
+    capacity = hours(*[(0, 1 / 6), (1, 1 / 3)] * 8, (1, 20))
+    result = simulate(tmp_path, capacity, "deadline=11h15m")
+    assert result.missed_deadlines == 0
+    assert result.cost_usd * result.on_demand_share / 3 < 7  # hours on on-demand
 
 
 def test_the_policy_does_not_return_to_a_zone_that_reclaims_often(tmp_path):
@@ -102,6 +109,16 @@ def test_a_measured_duration_replaces_a_wrong_estimate_in_time_for_the_deadline(
     sweep = [trials(10), "trial.duration=30m"]
     result = simulate(tmp_path, hours((1, 1.5), (0, 30)), *sweep, actual_duration="1h")
     assert (result.missed_deadlines, result.on_demand_share > 0) == (0, True)
+
+
+@pytest.mark.parametrize(
+    "spot_h", [0, 2]
+)  # With none, the trial must start before it shows a pace.
+def test_a_long_trials_progress_makes_up_for_a_short_duration(tmp_path, spot_h):
+    arguments = tmp_path, hours((1, spot_h), (0, 30)), "trial.duration=8h", "deadline=11h"
+    assert simulate(*arguments, actual_duration="10h").missed_deadlines == 0
+    blind = simulate(*arguments, actual_duration="10h", progress=False)
+    assert blind.missed_deadlines == bool(spot_h)
 
 
 def test_a_long_trial_with_no_checkpoints_runs_on_demand(tmp_path):
