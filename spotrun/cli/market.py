@@ -62,6 +62,9 @@ def simulate(
     prices: Annotated[
         Path | None, typer.Option(metavar="CSV", help="Recorded spot prices of each zone.")
     ] = None,
+    no_progress: Annotated[
+        bool, typer.Option("--no-progress", help="Trials do not show their pace.")
+    ] = False,
     overrides: Overrides = None,
     as_json: Json = False,
     in_sandbox: IgnoredSandbox = False,
@@ -80,6 +83,7 @@ def simulate(
         spot_price=spot_price,
         on_demand_price=on_demand_price,
         prices=prices,
+        progress=not no_progress,
     )
     if as_json:
         output.print_json(result.to_json())

@@ -51,7 +51,7 @@ def reclaim(
         typer.Argument(metavar="[INSTANCE]", help="Its id. Default: all spot instances."),
     ] = None,
     notice: Annotated[
-        float, typer.Option(min=0, max=3600, metavar="SECONDS", help="The warning. 0 gives none.")
+        float, typer.Option(min=0, metavar="SECONDS", help="The warning. 0 gives none.")
     ] = 120,
 ) -> None:
     """Take instances back, as EC2 does."""

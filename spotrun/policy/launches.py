@@ -154,9 +154,11 @@ class LaunchPlanner:
         launch = rental.launch
         old_cost = (launch.price_usd_h + launch.extras_usd_h) * self._ranking.trial_s(launch.gpu)
         new_cost = (pool.price_usd_h + pool.extras_usd_h) * self._trial_s(pool)
+        # With `trial.gpus: auto`, an instance comes to hold more trials than its pool says.
+        is_alike = pool.offer.type.name == launch.instance_type
         return (
             pool.is_spot
-            and len(pool.slots) >= self._snapshot.running.get(rental.name, 0)
+            and (is_alike or len(pool.slots) >= self._snapshot.running.get(rental.name, 0))
             and new_cost * (1 + self._ranking.wasted_share(pool)) < old_cost
             and self._can_pay(pool, self._slack.changeover_s)
         )

@@ -22,7 +22,7 @@ CONTROL_PATH = "/_sandbox/"
 _CONFIG_FILE = "config.yaml"
 _START_S = 120
 _STOP_S = 60
-_LONGEST_NOTICE_S = 3600
+_LONGEST_NOTICE_S = 10**9  # A timer cannot wait for ever.
 _CONFLICTING = (
     "AWS_CREDENTIAL_EXPIRATION",
     "AWS_DEFAULT_PROFILE",
@@ -84,7 +84,7 @@ def reclaim(instance: str | None, notice_s: float) -> list[str]:
     """Reclaims one spot instance, or all of them with None, and returns their ids."""
     if not isinstance(notice_s, int | float) or not 0 <= notice_s <= _LONGEST_NOTICE_S:
         raise InputError(
-            f"The notice must be a number of seconds from 0 to {_LONGEST_NOTICE_S}, such as 120."
+            f"The notice must be a number of seconds from 0 to {_LONGEST_NOTICE_S:,}, such as 120."
         )
     running = [each["id"] for each in meter() if each["spot"] and not each["ended_at"]]
     if instance is not None and instance not in running:

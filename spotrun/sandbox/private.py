@@ -37,7 +37,7 @@ class Sandbox:
 
         Args:
             instance: The `id` of an `Instance`. By default, every running spot instance.
-            notice: The seconds of warning, up to 3600. With 0, the power is cut at once.
+            notice: The seconds of warning. With 0, the power is cut at once.
 
         Returns:
             The ids of the instances. There are none if no spot instance is running.

@@ -75,6 +75,7 @@ function showParallel() {
   const nodes = axes.map((axis, n) => axisElement(axis, scales[n]));
   const title = (axis) => element("div", { className: "title" }, axis.name + (axis.scale === "log" ? " (log)" : ""));
   box.hidden = false;
+  box.style.gridTemplateColumns = `repeat(${axes.length - 1}, minmax(88px, 1fr)) 104px`;
   Object.assign(canvas.style, { width: 0, height: `${AXIS_HEIGHT + 2 * AXIS_INSET}px` });
   box.replaceChildren(canvas, ...axes.flatMap((axis, n) => [title(axis), nodes[n]]));
   const width = nodes.at(-1).offsetLeft + 2, ratio = devicePixelRatio, pen = canvas.getContext("2d");

@@ -82,7 +82,7 @@ def test_the_users_settings_are_set_aside_and_come_back_after_ctrl_c(tmp_path, m
             with pytest.raises(spotrun.InputError, match="number of seconds"):
                 sandbox.reclaim(notice=notice)
         [instance] = sweep.instances
-        assert sandbox.reclaim(instance.id, notice=3600) == [instance.id]
+        assert sandbox.reclaim(instance.id, notice=7200) == [instance.id]
         markers = [f"SPOTRUN_HOME={sandbox.home}", f"SPOTRUN_SANDBOX_INSTANCE={instance.id}"]
         os.environ["SPOTRUN_HOME"] = str(tmp_path / "elsewhere")
         raise KeyboardInterrupt

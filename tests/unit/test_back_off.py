@@ -67,6 +67,15 @@ def test_on_demand_is_not_left_for_a_pool_that_has_just_reclaimed_early():
     assert moves(HOUR + 2 * CHANGEOVER, [SPOT, ON_DEMAND]) == [("us-east-1a", "o")]
 
 
+def test_on_demand_that_has_packed_its_gpu_still_moves_to_spot():
+    prices = {"price_usd_h": 0.526, "bid_usd_h": 0.526, "stop_at": 99 * HOUR}
+    working = make_rental("o", "working", HOUR, market="on-demand", slots=3, **prices)
+    progress = replace(PROGRESS, running_s={"o": [HOUR] * 3})
+    limits = replace(LIMITS, duration_s=10 * HOUR)
+    snapshot = Snapshot(limits, 0, [SPOT, ON_DEMAND], [working], {"o": 3}, progress=progress)
+    assert [each.replaces for each in decide(snapshot, HOUR)] == ["o"]
+
+
 def can_wait(rentals, now, slack_h):
     """Whether it waits for spot with 24 hours of work left."""
     limits = replace(LIMITS, deadline_at=now + (24 + slack_h) * HOUR)
