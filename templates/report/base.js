@@ -110,7 +110,7 @@ async function draw(target, traces, layout) {
   const node = typeof target === "string" ? byId(target) : target, isNew = !node.data;
   node.hidden = false;
   const axis = (own) => ({
-    automargin: true, zeroline: false, gridcolor: colour("rule"), exponentformat: "e", minexponent: 4,
+    automargin: true, zeroline: false, ticklabelstandoff: 4, gridcolor: colour("rule"), exponentformat: "e", minexponent: 4,
     ...(own?.type === "log" ? { minorloglabels: "none" } : {}), ...own,
   });
   const revision = layout.uirevision ?? "the reader's zoom", was = node.layout;

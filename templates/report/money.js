@@ -51,7 +51,7 @@ function drawTimeline() {
     height,
     xaxis: { title: { text: `${unit} from the first launch` } },
     yaxis: {
-      range: [lanes - 1, -1], showgrid: false, ticklabelstandoff: 4,
+      range: [lanes - 1, -1], showgrid: false,
       tickvals: named.map(middle), ticktext: named.map((each) => wrapped(each.name, nameWidth)),
     },
   });
