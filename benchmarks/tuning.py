@@ -6,7 +6,10 @@ FOLDER has an .npz file for each task, with `configs` (N x D), their ranges `low
 
 import argparse
 import json
+import multiprocessing
 import sys
+from functools import partial
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -31,7 +34,7 @@ def target_of(task: Task) -> float:
     return float(np.mean(regrets))
 
 
-def measure(task: Task, method: str, seed: int, options: argparse.Namespace) -> np.ndarray:
+def measure(method: str, options: argparse.Namespace, task: Task, seed: int) -> np.ndarray:
     """Returns the four REGRETS, and then the Seen regret at each tenth of a unit spent."""
 
     def replay(budget: float) -> Replay:
@@ -95,9 +98,10 @@ def main() -> None:
     parser.add_argument("folder", type=Path, metavar="FOLDER")
     parser.add_argument("--overhead", type=float, default=0.02, help="of a start, in trainings")
     parser.add_argument("--methods", nargs="+", choices=METHODS, default=DEFAULT_METHODS)
-    parser.add_argument("--seeds", type=int, default=6)
+    parser.add_argument("--seeds", type=int, default=8)
     parser.add_argument("--first-seed", type=int, default=0)
     parser.add_argument("--queued", type=int, default=0, help="trials that are chosen ahead")
+    parser.add_argument("--jobs", type=int, default=min(4, multiprocessing.cpu_count()))
     parser.add_argument("--json", action="store_true")
     options = parser.parse_args()
     tasks = [Task(file) for file in sorted(options.folder.glob("*.npz"))]
@@ -110,7 +114,9 @@ def main() -> None:
     for method in options.methods:
         count = options.seeds * (RANDOM_SEEDS_FACTOR if method.startswith("random") else 1)
         seeds = range(options.first_seed, options.first_seed + count)
-        runs[method] = np.array([[measure(t, method, s, options) for s in seeds] for t in tasks])
+        with multiprocessing.Pool(options.jobs) as pool:
+            found = pool.starmap(partial(measure, method, options), product(tasks, seeds))
+        runs[method] = np.reshape(found, (len(tasks), count, -1))
     is_surrogate = np.array([task.is_surrogate for task in tasks])
     chosen = {
         "all": np.ones(len(tasks), dtype=bool),

@@ -73,10 +73,15 @@ class Promotions:
         for bracket in self._job.brackets:
             scores = self._scores(bracket)
             ranked = self._ranked(scores)
-            best = [e for e in ranked[: int(len(scores) / self._job.eta)] if scores[e] < math.inf]
             active += [each for each in promoted if self._states[each] == "paused"]
-            if not expects_more and all(self._reached[each] >= bracket for each in active):
-                best = best or ranked[:1]  # No other trial will get here, and one must finish.
+            is_full = not expects_more and all(self._reached[each] >= bracket for each in active)
+            places = int(len(scores) / self._job.eta)
+            if not is_full and bracket != self._job.brackets[-1]:
+                # The best of the first few is seldom the best for long, and waiting costs nothing.
+                places = max(0, places - 1)
+            best = [each for each in ranked[:places] if scores[each] < math.inf]
+            if is_full and not best:
+                best = ranked[:1]  # No other trial will get here, and one must finish.
             passed = [t for each in best for t in replicates[each] if self._reached[t] <= bracket]
             promoted = passed + promoted
         return list(dict.fromkeys(promoted))

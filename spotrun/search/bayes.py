@@ -18,6 +18,7 @@ _CANDIDATES = 200
 _LEADERS = 5
 _LOCAL_SPREADS = 0.03, 0.1, 0.2  # as shares of a range
 _REFINE_EVERY = 3
+_ENOUGH_TO_REFINE = 30  # Where some results are rough, it waits for this many that are not.
 # The other proposals must promise to beat the best by this many deviations. Otherwise a search
 # stays in the first good region that it finds.
 _EXPLORING_MARGIN = 0.7
@@ -42,6 +43,8 @@ class Proposer:
         if earlier:
             rows = np.array([encoding.nearest_row(each.params, self._random) for each in earlier])
             known += zip(encoding.snapped(rows).tolist(), earlier, strict=True)
+        are_rough = [each.is_rough for each in results if each.badness is not None]
+        self._may_refine = not any(are_rough) or are_rough.count(False) >= _ENOUGH_TO_REFINE
         self._model: GaussianProcess | None = None
         if not known:
             return
@@ -69,7 +72,8 @@ class Proposer:
                 model.expect(np.array(pending))
             candidates = self._encoding.snapped(self._random.random(self._shape))
             promise = _expected_improvement(model, candidates, _EXPLORING_MARGIN)
-            if len(seen) % _REFINE_EVERY == 0 or promise.max() < _WORTH_EXPLORING:
+            is_its_turn = self._may_refine and len(seen) % _REFINE_EVERY == 0
+            if is_its_turn or promise.max() < _WORTH_EXPLORING:
                 candidates = np.vstack([candidates, self._near_the_leaders()])
                 promise = _expected_improvement(model, candidates, 0)
         for index in np.argsort(-promise, kind="stable"):

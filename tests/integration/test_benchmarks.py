@@ -36,7 +36,7 @@ def test_the_tuning_benchmark_finds_that_pausing_beats_full_trainings(tmp_path):
     curves = abs(configs - 0.3).sum(axis=1, keepdims=True) + 1 / np.arange(1, 7)
     table = {"low": [0, 0], "high": [1, 1], "log": [False, False], "step_cost": np.ones(1000)}
     np.savez(tmp_path / "a", configs=configs, curves=-curves, goal="maximize", surrogate=0, **table)
-    argv = [sys.executable, BENCHMARKS / "tuning.py", tmp_path, "--seeds=1", "--json"]
+    argv = [sys.executable, BENCHMARKS / "tuning.py", tmp_path, "--seeds=1", "--jobs=1", "--json"]
     printed = json.loads(subprocess.check_output(argv))
     assert printed["methods"].keys() == {"random+hyperband", "bayes+hyperband", "bayes+pause"}
     pausing = printed["methods"]["bayes+pause"]

@@ -77,8 +77,8 @@ def test_a_plan_asks_for_max_iter_and_for_a_checkpoint(tmp_path):
 @pytest.mark.parametrize(("goal", "due"), [("minimize", ["b"]), ("maximize", ["f"])])
 def test_a_paused_trial_is_due_once_it_is_among_the_best(goal, due):
     events = [ran(name, value) for name, value in zip("abcdef", [3, 1, 4, None, 1, 9], strict=True)]
-    job = replace(JOB, metric_goal=goal, eta=4)
-    assert history_of(*events[:2], job=job).promotions.due == []
+    job = replace(JOB, metric_goal=goal)
+    assert history_of(*events[:5], job=job).promotions.due == []
     history = history_of(*events, job=job)
     assert [each.id for each in history.pending()] == history.promotions.due == due
     assert list(states(history).values()).count("paused") == 5
@@ -86,7 +86,7 @@ def test_a_paused_trial_is_due_once_it_is_among_the_best(goal, due):
 
 def test_the_order_of_events_does_not_matter_and_the_furthest_trial_goes_first():
     names = "abcdefghijklmnop"
-    events = [e for n, name in enumerate(names) for e in ran(name, n, 3 if 0 < n < 4 else 1)]
+    events = [e for n, name in enumerate(names) for e in ran(name, n, 3 if 0 < n < 7 else 1)]
     found = set()
     for seed in range(5):
         random.Random(seed).shuffle(events)
