@@ -80,6 +80,18 @@ def test_a_recorded_sweep_of_format_3_opens_with_its_archives(sandbox, tmp_path)
         assert (folder / f"checkpoint/shard-{number}").read_text() == f"{number}\n"
 
 
+def test_a_recorded_sweep_of_format_4_shows_the_trials_left_paused_as_stopped(sandbox):
+    recorded = json.loads((ROOT / "tests/fixtures/ledger-4.json").read_text())
+    bucket = ensure_bucket(Cloud(), "us-east-1")
+    for key, text in recorded.items():
+        bucket.write(key, text.encode())
+    [results] = [json.loads(text) for key, text in recorded.items() if key.endswith(keys.RESULTS)]
+    sweep = spotrun.status(results["id"])
+    assert includes(sweep.to_json(), results)
+    assert [trial.state for trial in sweep.trials] == ["succeeded", "stopped", "stopped"]
+    assert {trial.attempts[0].end for trial in sweep.trials} == {"paused"}
+
+
 def test_a_newer_format_is_refused(bucket):
     key = f"sweeps/{SWEEP}/sweep.json"
     bucket.write(key, json.dumps(json.loads(RECORDED[key]) | {"format": FORMAT + 1}).encode())
