@@ -17,11 +17,18 @@ from tuning_replay import OptunaReplay, Replay, SpotrunReplay, Task
 
 DEFAULT_METHODS = ["random+hyperband", "bayes+hyperband", "bayes+pause"]
 METHODS = [*DEFAULT_METHODS, "random", "bayes", "random+pause", "optuna"]
-BUDGETS = {"random": 120, "random+hyperband": 40, "random+pause": 40}  # The others have 20.
+HIGH_OVERHEAD = 0.05
 RANDOM_SEEDS_FACTOR = 3  # Random searches are quick to replay, so they get more seeds.
 TARGET_SEEDS, TARGET_TRIALS = 200, 100
 BOOTSTRAP_DRAWS = 200
 REGRETS = "seen_10", "seen_20", "finished_10", "finished_20"
+
+
+def longest_budget(method: str, overhead: float) -> int:
+    """The budget of the runs that the cost to match is read from."""
+    if method == "random":
+        return 120
+    return 40 if method.startswith("random") or overhead >= HIGH_OVERHEAD else 20
 
 
 def target_of(task: Task) -> float:
@@ -42,7 +49,7 @@ def measure(method: str, options: argparse.Namespace, task: Task, seed: int) -> 
             return OptunaReplay(task, options.overhead, budget, seed)
         return SpotrunReplay(task, options.overhead, budget, seed, method, options.queued)
 
-    longest = BUDGETS.get(method, 20)
+    longest = longest_budget(method, options.overhead)
     if "pause" in method:  # It looks at its budget, so each budget needs a run of its own.
         runs = {budget: replay(budget).run() for budget in {10, 20, longest}}
     else:
@@ -81,7 +88,7 @@ def or_never(cost: float) -> float | None:
     return float(cost) if cost < np.inf else None
 
 
-def print_table(title: str, group: dict) -> None:
+def print_table(title: str, group: dict, overhead: float) -> None:
     print(f"\n{title}. The target is {group['target']:.3f}.\n")
     print("| Method | Seeds | Seen, 10 | Seen, 20 | Finished, 10 | Finished, 20 | Cost to match |")
     print("|---|---|---|---|---|---|---|")
@@ -89,7 +96,8 @@ def print_table(title: str, group: dict) -> None:
         errors = found["standard_errors"]
         cells = [f"{found[e]:.3f}" + (f" ± {errors[e]:.3f}" if errors[e] else "") for e in REGRETS]
         costs = found["cost_to_match"], *found["cost_to_match_range"]
-        cost, low, high = (f">{BUDGETS.get(method, 20)}" if e is None else e for e in costs)
+        never = f">{longest_budget(method, overhead)}"
+        cost, low, high = (never if e is None else e for e in costs)
         print(f"| `{method}` | {found['seeds']} | {' | '.join(cells)} | {cost} ({low} to {high}) |")
 
 
@@ -133,7 +141,7 @@ def main() -> None:
         print(json.dumps(groups.pop("all") | groups, indent=2))
         return
     for name, group in groups.items():
-        print_table(f"{name.capitalize()} tasks ({group['tasks']})", group)
+        print_table(f"{name.capitalize()} tasks ({group['tasks']})", group, options.overhead)
 
 
 if __name__ == "__main__":
