@@ -2,15 +2,13 @@
 
 import json
 import sys
-import threading
-from contextlib import suppress
 from itertools import chain
 from typing import Annotated, Any
 
 import typer
 
 import spotrun
-from spotrun.cli import output
+from spotrun.cli import output, sandbox
 from spotrun.cli.machine import with_machine_options
 from spotrun.cli.options import Csv, Json, SweepName, SweepNames, TrialId, refuse_both
 from spotrun.errors import InputError
@@ -163,8 +161,7 @@ def report(
         with spotrun.serve_report(sweeps, port=port or 0, **options) as url:
             print(json.dumps({"url": url}) if as_json else url, flush=True)
             output.say("Open that in a browser. Ctrl-C ends the page, not the sweep.", stderr=True)
-            with suppress(KeyboardInterrupt):
-                threading.Event().wait()
+            sandbox.wait_for_ctrl_c()
         return
     file = spotrun.write_report(sweeps, to=to, **options)
     if as_json:

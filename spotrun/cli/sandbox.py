@@ -2,10 +2,14 @@
 
 import os
 import shlex
+import time
+from contextlib import suppress
 from dataclasses import asdict
 from typing import Annotated
 
 import typer
+
+_PING_S = 20
 
 app = typer.Typer(
     help="Manage the free stand-in for AWS.", no_args_is_help=True, rich_markup_mode=None
@@ -19,6 +23,16 @@ def enter() -> None:
     for name in control.conflicting_variables():
         del os.environ[name]
     os.environ.update(control.start(stay=False))
+
+
+def wait_for_ctrl_c() -> None:
+    """Meanwhile, keep any sandbox from ending itself for lack of use."""
+    from spotrun.sandbox import control
+
+    with suppress(KeyboardInterrupt):
+        while True:
+            time.sleep(_PING_S)
+            control.keep_running()
 
 
 @app.command()

@@ -68,6 +68,11 @@ def start(*, stay: bool, process: subprocess.Popen[bytes] | None = None) -> dict
     return _environment(*_address())
 
 
+def keep_running() -> None:
+    """Counts as a use of the sandbox, if it is running."""
+    _send("ping")
+
+
 def stop() -> bool:
     """Stops the sandbox, and returns whether it was running."""
     was_running = _is_running()

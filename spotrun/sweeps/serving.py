@@ -39,8 +39,12 @@ def serve_report(
     """Serve a report that updates itself, for as long as the `with` block lasts.
 
     Args:
-        sweep, logs, gpu_hours, **machine: As for `write_report`.
+        sweep: A sweep's id, a unique prefix of its id, or its name, or a list of them. The default
+            is the latest.
         port: The port on 127.0.0.1. The default is any that is free.
+        logs: Whether it shows the trials' commands and the ends of their logs.
+        gpu_hours: How many rented GPU-hours of such work you have in a month.
+        **machine: The machine that you would own, such as `gpu` and `gpu_price`. See `compare`.
 
     Returns:
         A context manager that gives the page's URL. Its path cannot be guessed.

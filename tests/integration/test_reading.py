@@ -209,7 +209,7 @@ def test_code_and_parent_get_columns_only_where_they_tell_something(coarse, tmp_
 
 def report_data(sweep, folder):
     page = spotrun.write_report(sweep, to=folder / "report.html").read_text()
-    return json.JSONDecoder().raw_decode(page, page.index('{"about":'))[0]
+    return json.JSONDecoder().raw_decode(page, page.index('{"pollSeconds":'))[0]
 
 
 def test_the_history_joins_the_sources_and_takes_each_metric_from_one():
@@ -353,7 +353,7 @@ def test_readers_say_which_files_rm_has_deleted(coarse, tmp_path):
     assert columns(spotrun.history(), "trial", "loss") == [("0002", 0.4)]
     curves = report_data("coarse", tmp_path)["curves"]
     assert said in curves["note"]
-    assert [line["trial"] for line in curves["lines"]] == ["0002"]
+    assert [key[-4:] for key in dict(curves["metrics"])["loss"]] == ["0002"]
     with pytest.raises(spotrun.InputError, match=said):
         shown_by("logs", "--trial", 1)
     coarse.remove()
