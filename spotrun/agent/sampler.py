@@ -82,5 +82,5 @@ def _repeat(sample: Callable[[], float], share_of_a_cpu: float) -> None:
         except Exception:
             logging.exception("The trials' use of the machine is no longer measured.")
             return
-        # It at most doubles, or one early sample would stand for all of a short first trial.
-        pause_s = max(_SHORTEST_PAUSE_S, min(2 * pause_s, cost_s / share_of_a_cpu))
+        # It at most triples, or one early sample would stand for all of a short first trial.
+        pause_s = max(_SHORTEST_PAUSE_S, min(3 * pause_s, cost_s / share_of_a_cpu))

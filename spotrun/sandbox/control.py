@@ -70,7 +70,8 @@ def start(*, stay: bool, process: subprocess.Popen[bytes] | None = None) -> dict
 
 def keep_running() -> None:
     """Counts as a use of the sandbox, if it is running."""
-    _send("ping")
+    if os.name == "posix":
+        _send("ping")
 
 
 def stop() -> bool:
