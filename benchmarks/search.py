@@ -11,6 +11,7 @@ import math
 import statistics
 import tempfile
 from collections import defaultdict
+from dataclasses import replace
 from pathlib import Path
 
 from curves import EPOCHS, GRID, curves
@@ -66,7 +67,11 @@ class Replay:
     def _fill_slots(self, now: float) -> None:
         """Keeps one trial queued ahead for each slot."""
         unfinished = sum(each.state in ("pending", "running") for each in self._outcomes.values())
-        more = next_trials(self._spec, list(self._outcomes.values()), 2 * self._slots - unfinished)
+        so_far = [
+            replace(each, rungs={at: v[trial] for at, v in self._rungs.items() if trial in v})
+            for trial, each in self._outcomes.items()
+        ]
+        more = next_trials(self._spec, so_far, 2 * self._slots - unfinished)
         self._outcomes |= {each.id: Outcome(each, "pending") for each in more}
         waiting = [each.definition for each in self._outcomes.values() if each.state == "pending"]
         for each in waiting[: self._slots - len(self._epoch_ends)]:
