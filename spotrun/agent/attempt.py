@@ -10,7 +10,7 @@ from functools import partial
 from pathlib import Path
 
 from spotrun import command
-from spotrun.agent import own_machine, pausing, resume_args
+from spotrun.agent import own_machine, pausing, resume_args, save_watch
 from spotrun.agent.attempt_context import AttemptContext
 from spotrun.agent.backoff import Backoff
 from spotrun.agent.checkpoints import Checkpoints
@@ -76,8 +76,10 @@ class Attempt:
         self._checkpoints = Checkpoints(
             around.uploader, claim, space, rules_of(job), self._log.warn
         )
+        files = self._checkpoints.files
+        saves = save_watch.SaveWatch(files, space)
         self._pauser = pausing.Pauser(
-            job, work, around.judge, self._checkpoints.files, self.metrics, self._log
+            job, work, around.judge, files, saves, self.metrics, self._log
         )
         self._metrics_at_pause: MetricState | None = None
         self._logs_due = Backoff(_FIRST_LOG_UPLOAD_S, _SLOWEST_LOG_UPLOAD_S * around.slots, 4)
@@ -209,7 +211,7 @@ class Attempt:
             self._diagnosis.blame_instance(broken)
             return
         # Two threads, so that a long upload of one kind does not hold up the other.
-        logs_s = pausing.POLL_S if self._job.pauses else _SYNC_S
+        logs_s = save_watch.POLL_S if self._job.pauses else _SYNC_S
         for sync, every_s in [(self._sync_logs, logs_s), (self._sync_checkpoint, _SYNC_S)]:
             self._syncers.append(
                 threading.Thread(target=self._repeat, args=[sync, every_s, process], daemon=True)

@@ -13,13 +13,11 @@ from spotrun.agent.early_stopping import EarlyStopper
 from spotrun.agent.metric_reader import MetricReader
 from spotrun.agent.queue import Work
 from spotrun.agent.resume_check import ResumeCheck
+from spotrun.agent.save_watch import SaveWatch
 from spotrun.agent.trial_log import TrialLog
 from spotrun.ledger.records import End, EndReason, Job, Pace
 from spotrun.metrics.readings import MetricState
 
-POLL_S = 0.1
-
-_SETTLE_S = 1  # A save of several files is taken to be over after this long, or a third of a step.
 _HOW_TO_RESUME = "Have the script load its checkpoint, or give `checkpoint.resume_args`."
 
 
@@ -41,6 +39,7 @@ class Pauser:
         work: Work,
         judge: EarlyStopper,
         files: CheckpointFiles,
+        saves: SaveWatch,
         metrics: MetricReader,
         log: TrialLog,
     ) -> None:
@@ -51,16 +50,17 @@ class Pauser:
         self._work = work
         self._judge = judge
         self._files = files
+        self._saves = saves
         self._metrics = metrics
         self._log = log
         ends = [each for each in work.earlier if isinstance(each, End)]
-        saves = [e for e in ends if e.saved_at or e.reason == "paused" or e.cannot_resume]
-        self._last_save = saves[-1] if saves else None
+        savers = [e for e in ends if e.saved_at or e.reason == "paused" or e.cannot_resume]
+        self._last_save = savers[-1] if savers else None
         self._check: ResumeCheck | None = None
-        self._restored: dict[str, Signature] = {}
         self._restored_reports = self._reports = 0
         self._first_count = 0  # when this attempt's reports were first seen
-        self._first_report_at = self._reported_at = 0.0
+        self._first_report_at = 0.0
+        self._awaits_pace = False  # it was at a bracket before a step had been timed
         self._behind_since: int | None = None  # the count at which it was first to be paused
         self._reason: EndReason | None = None
         self._whole: _Whole | None = None
@@ -81,21 +81,26 @@ class Pauser:
         return self.follows_pause and self._judge.has_fallen_back()
 
     def note_restored(self) -> None:
-        self._restored = self._files.state_signatures()
+        self._saves.restored = self._files.state_signatures()
         self._restored_reports = self._reports = self._metrics.chosen.count
         if self.follows_pause and not self.starts_over:
-            state = [self._files.place_of(name) for name in self._restored]
+            state = [self._files.place_of(name) for name in self._saves.restored]
             self._check = ResumeCheck(state, self._metrics.latest)
 
     def observe(self, has_new_rung: bool, open_for_writing: Callable[[], set[Path]]) -> None:
         """Call it just after the metrics have been read."""
+        if self._check:
+            self._check.look()
         self._note_reports()
+        has_pace = bool(self.pace and self.pace.step_s)
+        is_due = has_new_rung or (self._awaits_pace and has_pace)
+        self._awaits_pace = (self._awaits_pace or has_new_rung) and not has_pace
         trial, judge = self._work.trial, self._judge
         if self._reason:
             return
         if judge.is_left_out(trial):
             self._pause_at_once(open_for_writing)
-        elif not has_new_rung and self._behind_since is None:
+        elif not is_due and self._behind_since is None:
             return
         elif judge.has_fallen_back():
             self._behind_since = None
@@ -108,7 +113,7 @@ class Pauser:
             self._behind_since = None
 
     def reason_to_stop(self) -> EndReason | None:
-        if self._whole and self._whole.signatures != self._signatures():
+        if self._whole and self._whole.signatures != self._saves.signatures():
             self._whole = self._reason = None  # It has begun another save.
         return self._reason
 
@@ -116,7 +121,7 @@ class Pauser:
         """Corrects how the attempt ended, once its processes are gone."""
         if self._check:
             self._check.close()
-        signatures = self._signatures()
+        signatures = self._saves.signatures()
         if self._whole and self._whole.signatures != signatures:
             self._whole = None
         if ending.reason == "unresumable":
@@ -148,10 +153,10 @@ class Pauser:
         if not self._check or self.cannot_resume:
             return
         own_reports = self._metrics.chosen.count - self._restored_reports
-        has_repeated = self._restored_reports > 1 and own_reports >= self._judge.whole_length()
+        has_repeated = self._restored_reports > 1 and own_reports == self._judge.whole_length()
         if ending.reason == "unresumable" and not self._judge.has_any_resumed():
             self._fall_back("It failed when it was resumed", "Its log shows why.")
-        elif ending.reason == "succeeded" and has_repeated:
+        elif ending.reason == "succeeded" and has_repeated and not self._check.went_forward:
             self._fall_back(
                 "It ran all of `max_iter` again when it was resumed, which may flatter its result",
                 "Have the script go on from the saved epoch, or raise `max_iter`.",
@@ -161,7 +166,7 @@ class Pauser:
         count, now = self._metrics.chosen.count, time.time()
         if count <= self._reports:
             return
-        self._reports, self._reported_at = count, now
+        self._reports = count
         if not self._first_count:
             self._first_count, self._first_report_at = count, now
             if self._check and (fault := self._check.fault(self._metrics.latest)):
@@ -170,9 +175,10 @@ class Pauser:
         steps, first_at = count - self._first_count, self._first_report_at
         step_s = (now - first_at) / steps if steps else None
         self.pace = Pace(first_at - self._work.claim.started_at, step_s)
+        self._saves.note_report(now, step_s or self.pace.first_s)
 
     def _pause_at_once(self, open_for_writing: Callable[[], set[Path]]) -> None:
-        if self._has_saved_since(self._reported_at):
+        if self._saves.has_saved_last_report():
             self._pause_if_whole(open_for_writing)
         else:
             self._reason = "interrupted"
@@ -180,27 +186,21 @@ class Pauser:
     def _pause_at_next_save(self, waited: int, open_for_writing: Callable[[], set[Path]]) -> None:
         judge = self._judge
         is_out_of_patience = waited > max(2, (self._job.max_iter or 0) // 3)
-        if self._has_saved_since(self._reported_at):
+        if self._saves.has_saved_last_report():
             self._pause_if_whole(open_for_writing)
         elif judge.saves_on_signal() or (is_out_of_patience and judge.is_beaten(self._work.trial)):
-            self._has_saved = bool(self._restored) or self._has_saved_since(self._first_report_at)
-            self._outdated = self._signatures()
+            self._has_saved = (
+                bool(self._saves.restored) or self._saves.saved_at() >= self._first_report_at - 1
+            )
+            self._outdated = self._saves.signatures()
             self._reason = "paused"  # It will be, if it saves when it gets SIGTERM.
 
     def _pause_if_whole(self, open_for_writing: Callable[[], set[Path]]) -> None:
-        files, signatures = self._files, self._signatures()
-        is_still = time.time() - files.state_changed_at() >= min(_SETTLE_S, self._step_s / 3)
-        if is_still and not files.is_state_among(open_for_writing()):
+        files, signatures = self._files, self._saves.signatures()
+        if self._saves.is_whole(open_for_writing()):
             size = files.metrics_file.stat().st_size if files.metrics_file.is_file() else 0
             self._whole = _Whole(signatures, self._metrics.state, size)
             self._reason = "paused"
-
-    def _has_saved_since(self, reported_at: float) -> bool:
-        early_s = POLL_S + min(_SETTLE_S, self._step_s / 10)  # It may save just before it reports.
-        is_new = self._signatures() not in ({}, self._restored)
-        return (
-            bool(self.pace) and is_new and self._files.state_changed_at() >= reported_at - early_s
-        )
 
     def _note_missing_checkpoint(self) -> None:
         if self._has_saved:
@@ -221,13 +221,3 @@ class Pauser:
             f"{fault}. The script does not resume, so trials that fall behind are now stopped, and "
             f"not paused. {fix}"
         )
-
-    @property
-    def _step_s(self) -> float:
-        return (self.pace.step_s or self.pace.first_s) if self.pace else 0
-
-    def _signatures(self) -> dict[str, Signature]:
-        try:
-            return self._files.state_signatures()
-        except OSError:  # The script is replacing a file, so this must equal no other look.
-            return {"": (time.time_ns(), 0)}

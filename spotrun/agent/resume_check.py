@@ -17,6 +17,8 @@ class ResumeCheck:
 
     def __init__(self, state: Collection[Path], restored: Metrics) -> None:
         self._epoch = as_number(restored.get(_EPOCH))
+        self.went_forward = False  # its `epoch` shows that it resumed
+        self._is_unread = False
         # They are held open, as the script may put new files in their place.
         self._held: list[int] = []
         try:
@@ -27,20 +29,33 @@ class ResumeCheck:
                 self.close()
         except OSError:
             self.close()
+        self._written_ns = self._times_of_writing()
+
+    def look(self) -> None:
+        """Call it often. Once the script overwrites a file, the agent itself will read that."""
+        if self._held and self._times_of_writing() != self._written_ns:
+            self._conclude()
 
     def fault(self, latest: Metrics) -> str | None:
         """Call it once, at the first new report. Returns what shows that the script began anew."""
-        is_unread = bool(self._held) and not any(map(_is_read, self._held))
-        self.close()
+        self._conclude()
         epoch = as_number(latest.get(_EPOCH))
+        self.went_forward = epoch is not None and self._epoch is not None and epoch > self._epoch
         if epoch is not None and self._epoch is not None and epoch < self._epoch:
             return f"It went back from epoch {self._epoch:g} to {epoch:g} when it was resumed"
-        return "It did not read its checkpoint when it was resumed" if is_unread else None
+        return "It did not read its checkpoint when it was resumed" if self._is_unread else None
 
     def close(self) -> None:
         while self._held:
             with suppress(OSError):
                 os.close(self._held.pop())
+
+    def _conclude(self) -> None:
+        self._is_unread |= bool(self._held) and not any(map(_is_read, self._held))
+        self.close()
+
+    def _times_of_writing(self) -> list[int]:
+        return [os.fstat(each).st_mtime_ns for each in self._held]
 
 
 def _mark_unread(descriptor: int) -> bool:

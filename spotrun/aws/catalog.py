@@ -23,7 +23,7 @@ _UNSUPPORTED_FAMILIES = {
 }
 _NEW_FAMILIES = ("g7e", "p6-b300")
 
-# For remote schedulers. The next smaller type's 0.5 GB cannot hold Ubuntu, pip and Optuna.
+# For remote schedulers. The next smaller type's 0.5 GB cannot hold Ubuntu, pip and SciPy.
 SCHEDULER_TYPE = InstanceType("t4g.micro", 2, 1, 0, "", 0)
 _SCHEDULER_USD_H = 0.0084  # in us-east-1
 

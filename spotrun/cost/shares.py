@@ -66,7 +66,7 @@ def divide(history: History, now: float, code_bytes: int = 0) -> Division:
     division.storage_usd = bill.storage_usd(division.stored_bytes, hours)
     for rental in rentals:
         attempts = attempts_on[rental.name]
-        rest = _charge_slots(rental, attempts, division, now)
+        rest = _charge_slots(history, rental, attempts, division, now)
         busy_s = sum(_seconds(each, now) for each in attempts)
         for attempt in attempts:
             division.by_trial[attempt.trial].add(rest, _seconds(attempt, now) / busy_s)
@@ -93,19 +93,23 @@ def lost_seconds(attempt: Claim | End) -> float:
 
 
 def _charge_slots(
-    rental: Rental, attempts: list[Claim | End], division: Division, now: float
+    history: History, rental: Rental, attempts: list[Claim | End], division: Division, now: float
 ) -> Share:
     """Charge each attempt for the time that it held a slot, and return the remaining cost."""
     launch = rental.launch
     charges = bill.charges(rental, now)
     hours = bill.billed_hours(rental, now)
     on_demand = (launch.on_demand_usd_h + launch.extras_usd_h) * hours
-    busy_s = sum(_seconds(each, now) for each in attempts)
-    slot_s = max(busy_s, max(1, launch.slots) * hours * 3600)  # Clocks can disagree.
+    # With `trial.gpus: auto` the slots come and go, so each GPU counts as one, which trials share.
+    packed = history.packed.get(rental.name)
+    parts = [1 / _trials_per_gpu(history, each) if packed else 1 for each in attempts]
+    busy_s = sum(part * _seconds(each, now) for part, each in zip(parts, attempts, strict=True))
+    slots = packed.gpus if packed else launch.slots
+    slot_s = max(busy_s, max(1, slots) * hours * 3600)  # Clocks can disagree.
     # On on-demand, neither the lost work nor the second boot would have been paid for.
     was_reclaimed = rental.is_reclaimed or bool(rental.ended and rental.ended.reason == NEVER_RAN)
-    for attempt in attempts:
-        held, lost = _seconds(attempt, now) / slot_s, lost_seconds(attempt) / slot_s
+    for part, attempt in zip(parts, attempts, strict=True):
+        held, lost = part * _seconds(attempt, now) / slot_s, part * lost_seconds(attempt) / slot_s
         share = division.by_trial[attempt.trial]
         share.useful += charges.machine * (held - lost)
         share.lost += charges.machine * lost
@@ -116,6 +120,11 @@ def _charge_slots(
         s3=charges.requests + charges.transfer,
         machines_on_demand=0.0 if was_reclaimed else on_demand * empty,
     )
+
+
+def _trials_per_gpu(history: History, attempt: Claim | End) -> float:
+    used = history.telemetry_of(attempt)
+    return (used and used.trials_per_gpu) or 1
 
 
 def _seconds(attempt: Claim | End, now: float) -> float:

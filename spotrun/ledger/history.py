@@ -302,6 +302,7 @@ class History:
             expects_more=self.may_grow and len(self.trials) < (self.first or math.inf),
             finalists=[] if self.control.target_reached else finalists,
             cut_short=[each for each in finalists or [] if self._was_cut_short(each)],
+            diverged=[each for each in combinations if self._has_diverged(each, job)],
         )
         self._promotions = basis, promotions
         return promotions
@@ -321,6 +322,14 @@ class History:
     def _was_cut_short(self, trial: str) -> bool:
         last = self.attempts(trial)[-1:]
         return any(isinstance(each, End) and each.reason in _CUT_SHORT for each in last)
+
+    def _has_diverged(self, trial: str, job: Job) -> bool:
+        attempts = self._attempts[trial]
+        last = attempts[max(attempts)] if attempts else None
+        if not isinstance(last, End) or not last.reports or last.reason in _CUT_SHORT:
+            return False
+        may_have = self.correction or last.metrics.get(job.metric_name or "") is None
+        return bool(may_have) and self.value(trial, job) is None
 
     def _own_state(self, trial: str) -> TrialState:
         attempts = self.attempts(trial)

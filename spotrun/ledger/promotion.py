@@ -31,6 +31,7 @@ class Promotions:
         expects_more: bool,
         finalists: list[str] | None,
         cut_short: Collection[str] = (),
+        diverged: Collection[str] = (),
     ) -> None:
         """
         Args:
@@ -42,15 +43,19 @@ class Promotions:
             finalists: The only trials that may go on, once the end phase has begun. The best is
                 first.
             cut_short: Those of them whose last attempt was interrupted.
+            diverged: The trials whose last attempt ended with a score that is not a number.
         """
         self._job = job
-        self._states = states
+        # One that has run to its end with no score is no winner, so another must take its place.
+        no_winners = [each for each in diverged if states[each] == "succeeded"]
+        self._states = states = {**states, **dict.fromkeys(no_winners, "failed")}
         self._combinations = combinations
         self._rungs = rungs
         self._reached = dict.fromkeys(states, 0)
         for bracket in job.brackets:
             self._reached |= {each: bracket for each in rungs.get(bracket, {}) if each in states}
         self._spoilt = {combinations[each] for each in states if states[each] in _OUT}
+        self._spoilt |= {combinations[each] for each in diverged}
         self._viable = {combinations[each] for each in states if states[each] not in _OUT}
         if finalists is None:
             going_on = self._promoted(expects_more)

@@ -105,6 +105,7 @@ def _leaders(history: History, job: Job, usual: UsualPace) -> list[_Leader]:
 def _best_so_far(history: History, job: Job, trial: str) -> float:
     latest, summary = history.reported(trial)
     value = as_number(latest.get(job.metric_name or ""))
-    if summary and not job.strict:
+    has_diverged = value is None and job.metric_summary == "last"
+    if summary and not job.strict and not has_diverged:
         value = summary.best(job.metric_goal)
     return badness(value, job.metric_goal)

@@ -4,7 +4,7 @@ import statistics
 from dataclasses import dataclass
 
 from spotrun.ledger.history import History
-from spotrun.ledger.records import End, Job, Pace
+from spotrun.ledger.records import Job, Pace
 
 
 @dataclass(frozen=True)
@@ -37,6 +37,8 @@ def should_pause(history: History, job: Job, trial: str, reports: int, pace: Pac
     """Whether a running trial that has reached a bracket should wait there."""
     if history.promotions.may_go_on(trial) or not (usual := usual_pace(history, pace)):
         return False
+    if reports == _longest_success(history):
+        return False  # Whatever `max_iter` says, it has only its model left to write.
     length = whole_length(history, job)
     goal = min(each for each in [*job.brackets, length] if each > reports or each == length)
     # It learns more by going on, and if that is quicker than a start, a pause could be a loss.
@@ -45,13 +47,13 @@ def should_pause(history: History, job: Job, trial: str, reports: int, pace: Pac
 
 def whole_length(history: History, job: Job) -> int:
     """How many values a whole trial reports. It is `max_iter`, unless one has shown more."""
-    only = (history.attempts(trial) for trial in history.attempted_trials())
-    lengths = [
-        each[0].reports
-        for each in only
-        if isinstance(each[0], End) and each[0].reason == "succeeded"
-    ]
-    return max([job.max_iter or 0, *lengths])
+    return max(job.max_iter or 0, _longest_success(history))
+
+
+def _longest_success(history: History) -> int:
+    """A script that does not resume has counted its first values twice."""
+    whole = (e for e in history.ends() if e.reason == "succeeded" and not e.cannot_resume)
+    return max((each.reports for each in whole), default=0)
 
 
 def has_fallen_back(history: History) -> bool:

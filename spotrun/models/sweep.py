@@ -380,7 +380,7 @@ def ranked(sweep: Sweep) -> list[Trial]:
 
 
 def ended_results(sweep: Sweep) -> list[Result]:
-    """Return the trials, or combinations, that succeeded or were stopped with a value."""
+    """Return the trials, or combinations, that have a value and succeeded, stopped or paused."""
     if sweep.repeat:
         found = [(each.params, each.mean, each.state) for each in sweep.combinations if each.count]
     else:
@@ -388,7 +388,7 @@ def ended_results(sweep: Sweep) -> list[Result]:
     return [
         Result(params, sort_key(sweep, value, state))
         for params, value, state in found
-        if state in GOOD_ENDS
+        if state in (*GOOD_ENDS, "paused")
     ]
 
 

@@ -10,7 +10,7 @@ from spotrun.aws.errors import as_cloud_errors
 from spotrun.errors import InputError
 from spotrun.ledger import keys
 from spotrun.ledger.files import LogReader
-from spotrun.ledger.records import End
+from spotrun.ledger.records import GOOD_ENDS, End
 from spotrun.ledger.removal import read_removal
 from spotrun.ledger.store import Store
 from spotrun.ledger.sweep import Ledger
@@ -78,7 +78,7 @@ def logs(
                 tail = None  # A log that starts later is printed whole.
             for log, _, complete in sources:
                 yield from streams[log].read(last=complete or not follow)
-            trial_ended = chosen is not None and chosen.state not in ("pending", "running")
+            trial_ended = chosen is not None and chosen.state in (*GOOD_ENDS, "failed")
             if not follow or trial_ended or found.state != "running" or is_overdue(ledger):
                 return
             # Each poll costs a request for each log, and older logs are uploaded less often.

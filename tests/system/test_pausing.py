@@ -32,6 +32,12 @@ TRAIN = """
         with open(os.environ["SPOTRUN_METRICS"], "a") as rows:
             print(json.dumps({"step": done, "loss": x + 1 / done}), file=rows)
 
+    def write_best():
+        with Path(os.environ["SPOTRUN_OUTPUT"], "best").open("w") as file:
+            for digit in range(8):
+                print(digit, end="", file=file, flush=True)
+                time.sleep(0.1)
+
     steps = [save, report] if "saves_first" in quirks else [report, save]
     if "on_signal" in quirks:
         signal.signal(signal.SIGTERM, lambda *_: sys.exit(save()))
@@ -39,6 +45,13 @@ TRAIN = """
         steps = [report]
     if "saves_once" in quirks:
         steps = [report, lambda: done > 1 or save()]
+    if "validates_slowly" in quirks:
+        steps = [save, lambda: time.sleep(step_s * 0.8), report]
+    if "keeps_a_history" in quirks:
+        history = state.with_name("history.json")
+        steps = [report, lambda: history.write_text(str(done)), lambda: done % 4 == 1 and save()]
+    if "writes_its_best_slowly" in quirks:
+        steps = [report, save, lambda: done > 2 or write_best()]
     while done < epochs:
         time.sleep(step_s)
         done += 1
@@ -76,11 +89,14 @@ def here(tmp_path, monkeypatch, own_home):
         yield
 
 
+QUIRKS = ["", "prints", "saves_first", "validates_slowly", "keeps_a_history"]
+
+
 def slow(*values):
     return pytest.param(*values, marks=pytest.mark.slow)
 
 
-@pytest.mark.parametrize("quirks", ["", slow("prints"), slow("saves_first")])
+@pytest.mark.parametrize("quirks", ["writes_its_best_slowly", *map(slow, QUIRKS)])
 def test_the_best_trial_is_resumed_to_its_end_and_the_others_are_stopped(here, tmp_path, quirks):
     # The best starts first, and has too few rivals to go on until a second round has reported.
     spec = pausing_sweep(tmp_path, quirks, trial={"gpus": 1})
@@ -92,6 +108,8 @@ def test_the_best_trial_is_resumed_to_its_end_and_the_others_are_stopped(here, t
     assert len(curve(sweep, sweep.trials[3])) < EPOCHS / 2
     [folder] = spotrun.pull(sweep.id, to=tmp_path / "pulled", best=1)
     assert (folder / "output/model").read_text() == str(EPOCHS)
+    if quirks == "writes_its_best_slowly":
+        assert (folder / "output/best").read_text() == "01234567"
     assert open_ledger(None, sweep.id).manifest.format == 4
 
 

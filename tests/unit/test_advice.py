@@ -100,6 +100,11 @@ def test_the_summary_says_what_packing_saved():
     assert [trial.cost_usd for trial in sweep.trials] == pytest.approx([0.25] * 4)
 
 
+def test_room_for_a_second_trial_that_never_came_is_no_overhead():
+    sweep = hour_long(Packed("a", 30, 1, 2, [1], None))
+    assert [trial.useful_usd for trial in sweep.trials] == pytest.approx([0.25] * 4)
+
+
 WORKING = [make_launch(), AgentPhase("a", 1, "working")]
 
 

@@ -1,6 +1,7 @@
 """The rules of `type: pause`: who waits, who is resumed, and when the search ends."""
 
 import itertools
+import os
 import random
 from dataclasses import replace
 
@@ -20,7 +21,7 @@ from spotrun.ledger.records import (
     TrialDefinition,
 )
 from spotrun.metrics.end_phase import Remaining, end_phase
-from spotrun.metrics.pausing import has_fallen_back, should_pause
+from spotrun.metrics.pausing import has_fallen_back, should_pause, whole_length
 from spotrun.spec.metric import EarlyTerminate
 
 JOB = Job("train", metric_name="loss", brackets=[1, 3, 9], max_iter=27, pauses=True)
@@ -197,3 +198,34 @@ def test_a_resume_is_doubted_if_the_epoch_goes_back_and_not_if_it_repeats(tmp_pa
 
     assert (fault(4), fault(3)) == (None, None)
     assert "from epoch 3 to 1" in fault(1)
+
+
+def test_a_leader_that_ends_with_no_score_gives_its_place_to_the_next():
+    diverged = replace(ran("a", 1, 27, "succeeded")[-1], metrics={"loss": None})
+    events = [*ran("a", 1, 27)[:-1], diverged], ran("b", 2), ran("c", 3)
+    history = history_of(*events, names="abc", grows=False)
+    assert states(history) == {"a": "succeeded", "b": "pending", "c": "paused"}
+
+
+def test_a_trial_at_the_length_of_those_that_succeeded_is_left_to_write_its_model():
+    history = history_of(ran("a", 1, 9, "succeeded"), running("b", 2, 9), running("c", 3, 3))
+    assert not should_pause(history, JOB, "b", 9, PACE)
+    assert should_pause(history, JOB, "c", 3, PACE)
+
+
+def test_a_resumed_trial_shows_that_trials_are_longer_than_max_iter():
+    history = history_of(ran("a", 1), ran("a", 1, 40, "succeeded", attempt=2))
+    assert whole_length(history, JOB) == 40
+
+
+def test_the_agents_own_copy_of_an_overwritten_checkpoint_is_no_sign_of_a_resume(tmp_path):
+    (file := tmp_path / "model.pt").write_text("old")
+    os.utime(file, (1, 1))
+    probe = ResumeCheck([file], {})
+    if not probe.fault({}):
+        pytest.skip("this file system keeps no access times")
+    check = ResumeCheck([file], {})
+    file.write_text("new")
+    check.look()
+    file.read_text()
+    assert "did not read its checkpoint" in check.fault({})
