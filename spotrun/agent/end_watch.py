@@ -5,9 +5,8 @@ import time
 from contextlib import AbstractContextManager, suppress
 
 from spotrun.cost.bill import overdraft_usd
-from spotrun.ledger import keys
 from spotrun.ledger.errors import STORE_ERRORS
-from spotrun.ledger.history import Rental
+from spotrun.ledger.machines import Rental
 from spotrun.ledger.records import EndPhase, Job
 from spotrun.ledger.sweep import Ledger
 from spotrun.metrics.end_phase import Remaining, end_phase
@@ -41,8 +40,7 @@ class EndWatch:
 
     def _due(self, overdrawn_s: float) -> EndPhase | None:
         history, now = self._history, self._ledger.store.now()
-        heard = [at for name, at in history.heard_at.items() if name.startswith(keys.SCHEDULER)]
-        if history.control.scheduler and now - max(heard, default=0) < timings.stale_s:
+        if history.has_scheduler(now):
             return None
         rentals = [e for e in history.rentals() if e.launch.slots and not (e.ended or e.is_leaving)]
         hosts = [each for each in history.host_runs() if not each.has_left]

@@ -5,7 +5,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from spotrun.cost.offers import HOURS_A_MONTH, PUBLIC_ADDRESS_USD_H, S3_USD_GB_MONTH, extras_usd_h
-from spotrun.ledger.history import History, Rental
+from spotrun.ledger.history import History
+from spotrun.ledger.machines import Rental
 from spotrun.ledger.records import NEVER_RAN, RECLAIMED, Claim, End
 from spotrun.ledger.usage import GB, Usage
 from spotrun.timings import timings

@@ -5,7 +5,8 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 
 from spotrun.cost import bill
-from spotrun.ledger.history import History, Rental
+from spotrun.ledger.history import History
+from spotrun.ledger.machines import Rental
 from spotrun.ledger.records import NEVER_RAN, Claim, End
 
 _SHORTEST_ATTEMPT_S = 0.001

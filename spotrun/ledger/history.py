@@ -2,15 +2,15 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterable
+from dataclasses import replace
 from typing import TypeVar
 
 from spotrun.ledger import keys
+from spotrun.ledger.machines import HostRun, Rental
 from spotrun.ledger.promotion import Promotions
 from spotrun.ledger.records import (
     OWN_FAILURES,
-    RECLAIMED,
     AgentPhase,
     Backstop,
     Claim,
@@ -20,7 +20,6 @@ from spotrun.ledger.records import (
     End,
     Ended,
     Event,
-    Extension,
     Job,
     Joined,
     Launch,
@@ -28,7 +27,6 @@ from spotrun.ledger.records import (
     MetricSummary,
     Pace,
     Packed,
-    Phase,
     Priced,
     Refused,
     Revision,
@@ -48,87 +46,6 @@ from spotrun.timings import timings
 _M = TypeVar("_M", Launch, Joined)
 
 _CUT_SHORT = ("interrupted", "lost")
-
-
-@dataclass(frozen=True)
-class Rental:
-    """One launch, and what became of its instance."""
-
-    launch: Launch
-    started: Started | None = None
-    ended: Ended | None = None
-    agent: AgentPhase | None = None
-    heard_at: float | None = None
-    extension: Extension | None = None
-    dismissed: bool = False
-    retired: bool = False
-    released: bool = False
-    usage: Usage | None = None
-    later_prices: Mapping[int, float] = field(default_factory=dict)  # by hour
-    backstop_at: float | None = None
-
-    @property
-    def name(self) -> str:
-        return self.launch.rental
-
-    @property
-    def launched_at(self) -> float:
-        return self.started.at if self.started else self.launch.at
-
-    @property
-    def stop_at(self) -> float:
-        return (self.extension or self.launch).stop_at
-
-    @property
-    def reserved_usd(self) -> float:
-        return (self.extension or self.launch).reserved_usd
-
-    @property
-    def phase(self) -> Phase | None:
-        return self.agent.phase if self.agent else None
-
-    @property
-    def agent_left(self) -> bool:
-        return self.phase in ("done", "crashed")
-
-    @property
-    def is_reclaimed(self) -> bool:
-        return self.phase == "reclaimed" or bool(self.ended and self.ended.reason == RECLAIMED)
-
-    @property
-    def is_leaving(self) -> bool:
-        return self.agent_left or self.dismissed or self.released or self.phase == "reclaimed"
-
-    def is_heard(self, now: float) -> bool:
-        return self.heard_at is not None and now - self.heard_at < timings.stale_s
-
-    @property
-    def latest_end(self) -> float:
-        """When the watchdog will have ended the instance, if nothing more is heard of it."""
-        if self.agent and self.agent_left:
-            powered_off = self.agent.at
-        else:
-            powered_off = (self.heard_at or self.launched_at + timings.boot_s) + timings.silence_s
-        return min(powered_off, self.stop_at) + timings.shutdown_s
-
-
-@dataclass(frozen=True)
-class HostRun:
-    """One agent's time on a machine of the user's own."""
-
-    joined: Joined
-    phase: Phase | None
-    detail: str
-    heard_at: float
-    has_left: bool
-    retired: bool
-
-    @property
-    def name(self) -> str:
-        return self.joined.rental
-
-    def is_live(self, now: float) -> bool:
-        return not self.has_left and now - self.heard_at < timings.stale_s
 
 
 class History:
@@ -196,6 +113,11 @@ class History:
     @property
     def may_lack_rentals(self) -> bool:
         return any(key.startswith(keys.JOURNALS + keys.SCHEDULER) for key in list(self.damaged))
+
+    def has_scheduler(self, now: float) -> bool:
+        """Whether one holds the lease, and has been heard of lately."""
+        heard = [at for name, at in self.heard_at.items() if name.startswith(keys.SCHEDULER)]
+        return bool(self.control.scheduler and heard) and now - max(heard) < timings.stale_s
 
     def add(self, trials: list[TrialDefinition]) -> None:
         known = {trial.id for trial in self.trials}

@@ -3,7 +3,8 @@
 import time
 from dataclasses import replace
 
-from spotrun.ledger.history import History, HostRun, Rental
+from spotrun.ledger.history import History
+from spotrun.ledger.machines import HostRun, Rental
 from spotrun.ledger.records import RECLAIMED, Ended
 from spotrun.ledger.sweep import Ledger
 from spotrun.timings import KNOCK_S, timings

@@ -10,7 +10,7 @@ from spotrun.aws.cloud import chosen_cloud
 from spotrun.backends.ec2.offers import allows
 from spotrun.cost.gpus import FILLS_A_GPU_S, likely_speeds
 from spotrun.cost.offers import Quota
-from spotrun.ledger.history import Rental
+from spotrun.ledger.machines import Rental
 from spotrun.ledger.records import Job, Learned, Needs, TrialDefinition
 from spotrun.planning import inputs
 from spotrun.planning.learning import find_learned

@@ -7,7 +7,7 @@ and goes in bursts, so a move into a pool that has just failed is unlikely to ea
 from collections import Counter
 from collections.abc import Iterable
 
-from spotrun.ledger.history import Rental
+from spotrun.ledger.machines import Rental
 
 _EARLY_CHANGEOVERS = 2  # An instance that lasts no longer than this has been reclaimed early.
 _LONGEST_CHANGEOVERS = 16

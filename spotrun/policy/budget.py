@@ -8,7 +8,8 @@ from collections.abc import Iterable
 
 from spotrun.cost import bill
 from spotrun.cost.bill import billed_hours, is_free, overdraft_usd
-from spotrun.ledger.history import History, Rental
+from spotrun.ledger.history import History
+from spotrun.ledger.machines import Rental
 from spotrun.ledger.usage import AGENTS_SHARE, ALLOWANCE_USD_H, Usage
 from spotrun.policy.pools import Pool
 from spotrun.timings import timings

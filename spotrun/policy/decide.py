@@ -1,6 +1,6 @@
 """Decides what to rent and what to end, as a pure function of a snapshot and the time."""
 
-from spotrun.ledger.history import Rental
+from spotrun.ledger.machines import Rental
 from spotrun.ledger.records import Extension
 from spotrun.policy import budget
 from spotrun.policy.launches import LaunchPlanner

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from functools import cached_property
 
 from spotrun.cost.offers import Quota
-from spotrun.ledger.history import Rental
+from spotrun.ledger.machines import Rental
 from spotrun.policy import budget
 from spotrun.policy.back_off import backed_off
 from spotrun.policy.pools import Pool

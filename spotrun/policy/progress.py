@@ -5,7 +5,8 @@ import statistics
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
-from spotrun.ledger.history import History, Rental
+from spotrun.ledger.history import History
+from spotrun.ledger.machines import Rental
 from spotrun.ledger.records import Claim, End, Job
 from spotrun.ledger.usage import GB
 from spotrun.policy.snapshot import Estimate, Progress, StartedTrial

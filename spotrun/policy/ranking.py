@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from spotrun.cost.offers import TRANSFER_USD_GB
-from spotrun.ledger.history import Rental
+from spotrun.ledger.machines import Rental
 from spotrun.ledger.records import RECLAIMED
 from spotrun.policy.pools import Pool
 from spotrun.policy.refusals import Refusal

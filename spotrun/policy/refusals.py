@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from spotrun.ledger.history import Rental
+from spotrun.ledger.machines import Rental
 from spotrun.policy.pools import Pool
 from spotrun.timings import timings
 

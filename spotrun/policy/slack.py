@@ -9,7 +9,7 @@ import math
 from collections.abc import Sequence
 from functools import cached_property
 
-from spotrun.ledger.history import Rental
+from spotrun.ledger.machines import Rental
 from spotrun.ledger.records import RECLAIMED
 from spotrun.policy import budget, work
 from spotrun.policy.pools import Pool

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from spotrun.cost.offers import Quota
-from spotrun.ledger.history import Rental
+from spotrun.ledger.machines import Rental
 from spotrun.ledger.records import Extension, Stop
 from spotrun.policy.pools import Pool
 from spotrun.policy.refusals import Refusal

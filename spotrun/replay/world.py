@@ -5,7 +5,7 @@ import random
 from collections import deque
 from dataclasses import dataclass, field
 
-from spotrun.ledger.history import Rental
+from spotrun.ledger.machines import Rental
 from spotrun.ledger.records import (
     RECLAIMED,
     TERMINATED,

@@ -8,7 +8,8 @@ from datetime import datetime, timezone
 from spotrun.cost import bill, forecast
 from spotrun.cost.shares import Division, Share, divide, lost_seconds
 from spotrun.ledger import keys
-from spotrun.ledger.history import History, HostRun, Rental
+from spotrun.ledger.history import History
+from spotrun.ledger.machines import HostRun, Rental
 from spotrun.ledger.records import Claim, End
 from spotrun.ledger.reported import blind_reason
 from spotrun.ledger.sweep import Ledger
@@ -239,10 +240,9 @@ def _state(ledger: Ledger, trials: list[Trial], now: float) -> tuple[str, str | 
         return "finished", reason
     if history.stop:
         return history.stop.state, history.stop.reason
-    heartbeats = [at for name, at in history.heard_at.items() if name.startswith(keys.SCHEDULER)]
     if history.first and not history.pending():
         return "paused", f"It was to run only the first {counted(history.first, 'trial')}."
-    if history.control.scheduler and heartbeats and now - max(heartbeats) < timings.stale_s:
+    if history.has_scheduler(now):
         return "running", None
     if any(_ran_out_of_money(r, ledger.settings.job.grace_s, history.revised_at) for r in rentals):
         spent = "Its instances have used their share of the budget."

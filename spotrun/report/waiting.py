@@ -2,7 +2,6 @@
 
 from collections import Counter
 
-from spotrun.ledger import keys
 from spotrun.ledger.history import History
 from spotrun.models.sweep import Sweep
 from spotrun.report.wording import counted, duration
@@ -22,7 +21,7 @@ def waiting_for(sweep: Sweep, history: History, now: float) -> str | None:
     if history.stop or not (states["running"] or states["pending"] or history.may_grow):
         return "the end of `keep_failed`" if machines["kept"] else "the machines to end"
     if not states["pending"]:
-        if history.may_grow and not _has_scheduler(history, now):
+        if history.may_grow and not history.has_scheduler(now):
             return "a scheduler to choose more trials; `spotrun resume` starts one"
         if history.may_grow:
             return "results to choose the next trials from"
@@ -43,12 +42,6 @@ def waiting_for(sweep: Sweep, history: History, now: float) -> str | None:
         return ", and ".join(found)
     if states["running"] or machines["idle"] or machines["working"]:
         return f"a free slot, with {counted(states['pending'], 'trial')} in the queue"
-    if not _has_scheduler(history, now):
+    if not history.has_scheduler(now):
         return "a scheduler to start machines; `spotrun resume` starts one"
     return "a machine that is free, or an instance within the price and quota limits"
-
-
-def _has_scheduler(history: History, now: float) -> bool:
-    heard = [at for name, at in history.heard_at.items() if name.startswith(keys.SCHEDULER)]
-    # One that has only just begun has written nothing yet.
-    return bool(history.control.scheduler) and now - max(heard, default=now) < timings.stale_s

@@ -22,8 +22,8 @@ from spotrun.backends.ec2.offers import priced_pools
 from spotrun.backends.ec2.ssh_access import SshAccess
 from spotrun.cost.offers import Offer, Quota
 from spotrun.errors import CloudError, InputError
-from spotrun.ledger.history import Rental
 from spotrun.ledger.lease import taken_over
+from spotrun.ledger.machines import Rental
 from spotrun.ledger.records import Backstop, Dismissed, Launch, Refused, Started
 from spotrun.ledger.s3 import AWS_ERRORS
 from spotrun.ledger.sweep import Ledger

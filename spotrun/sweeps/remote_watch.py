@@ -9,8 +9,8 @@ from spotrun.backends.ec2.monitor import Ec2Monitor
 from spotrun.errors import CloudError
 from spotrun.ledger import keys
 from spotrun.ledger.files import LogReader
-from spotrun.ledger.history import Rental
 from spotrun.ledger.lease import taken_over, until_next_resume
+from spotrun.ledger.machines import Rental
 from spotrun.ledger.records import TERMINATED, Stop
 from spotrun.ledger.s3 import AWS_ERRORS
 from spotrun.ledger.sweep import Ledger

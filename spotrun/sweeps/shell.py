@@ -12,7 +12,7 @@ from spotrun.aws.errors import as_cloud_errors
 from spotrun.aws.images import USER
 from spotrun.aws.instances import BUCKET_TAG, describe_sweep_instances
 from spotrun.errors import CloudError, InputError, suggest
-from spotrun.ledger.history import Rental
+from spotrun.ledger.machines import Rental
 from spotrun.ledger.records import End
 from spotrun.ledger.sweep import Ledger
 from spotrun.models.sweep import Sweep

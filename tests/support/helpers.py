@@ -17,7 +17,7 @@ from typer.testing import CliRunner
 import spotrun
 from spotrun.aws.cloud import Cloud
 from spotrun.cli.app import app
-from spotrun.ledger.history import Rental
+from spotrun.ledger.machines import Rental
 from spotrun.ledger.records import AgentPhase, Ended, Launch, Started
 from spotrun.ship.keys import KeyPair
 

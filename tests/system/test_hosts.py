@@ -123,6 +123,7 @@ def test_a_result_waits_on_disk_once_the_credentials_expire(tmp_path, sandbox, h
     assert ((folder / "output/model").read_text(), files_on(home)) == ("1\n", [])
 
 
+@pytest.mark.slow
 def test_a_killed_agent_leaves_nothing_running_and_resume_replaces_it(tmp_path, sandbox, home):
     text = """
         command: setsid sleep 999 & ln -s $TMPDIR ~/attempt-$SPOTRUN_ATTEMPT; sleep 999

@@ -17,6 +17,7 @@ TRAIN = """
 """
 
 
+@pytest.mark.slow
 def test_a_blind_search_stops_and_goes_on_once_its_metric_is_corrected(tmp_path, sandbox):
     text = """
         command: sleep 0.5; python -S train.py ${width}

@@ -64,6 +64,7 @@ def test_with_the_submitter_gone_reclaimed_workers_are_replaced_and_nothing_is_l
     assert spotrun.compare(name).trial_count == 2
 
 
+@pytest.mark.slow
 def test_detach_with_a_deadline_starts_a_remote_scheduler_and_resume_and_cancel_work(
     tmp_path, sandbox
 ):

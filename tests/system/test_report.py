@@ -238,6 +238,7 @@ def written(tmp_path, sweep):
     return file
 
 
+@pytest.mark.slow
 def test_ten_thousand_trials_can_be_sorted_and_paged(tmp_path, browser):
     trials = [TrialDefinition(f"{n:05}", {"width": n}) for n in range(10_000)]
     events = [make_launch(str(n), slots=1) for n in range(200)]

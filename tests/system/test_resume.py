@@ -22,6 +22,7 @@ def waiting_spec(tmp_path):
     return project(tmp_path / "code", text)
 
 
+@pytest.mark.slow
 def test_a_sweep_paused_by_first_resumes_from_the_bucket_alone(tmp_path, sandbox, monkeypatch):
     text = """
         command: python train.py ${n}

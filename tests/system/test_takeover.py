@@ -50,7 +50,7 @@ def live(name):
     return [each for each in spotrun.status(name).instances if not each.ended_at]
 
 
-@pytest.mark.parametrize("remote", [False, True])
+@pytest.mark.parametrize("remote", [False, pytest.param(True, marks=pytest.mark.slow)])
 def test_a_frozen_submit_wakes_and_changes_nothing(submit, tmp_path, remote):
     frozen, name = submit("--remote" if remote else "--no-remote")
     frozen.send_signal(signal.SIGSTOP)

@@ -17,7 +17,7 @@ PAGE = (ROOT / "docs/next-sweep.md").read_text()
 WALK_THROUGH = PAGE.partition("## A walk-through")[2].partition("\n## ")[0]
 
 
-@pytest.fixture(params=["local", pytest.param("sandbox", marks=pytest.mark.waits)])
+@pytest.fixture(params=["local", pytest.param("sandbox", marks=pytest.mark.slow)])
 def place(request, tmp_path, monkeypatch, own_home):
     if request.param == "sandbox":
         yield request.getfixturevalue("sandbox")

@@ -11,7 +11,7 @@ from spotrun.aws.catalog import offers_by_region
 from spotrun.aws.instances import InstanceStatus
 from spotrun.backends.ec2.events import news
 from spotrun.cost.bill import billed_hours
-from spotrun.ledger.history import Rental
+from spotrun.ledger.machines import Rental
 from spotrun.ledger.records import RECLAIMED, Ended, Refused, Stop
 from spotrun.policy.decide import can_be_left, decide
 from spotrun.policy.pools import make_pools

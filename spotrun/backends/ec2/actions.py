@@ -9,7 +9,7 @@ from spotrun.aws.instances import terminate_instance
 from spotrun.backends.ec2.backstops import Backstops
 from spotrun.backends.ec2.launcher import Launcher
 from spotrun.backends.ec2.monitor import Ec2Monitor
-from spotrun.ledger.history import Rental
+from spotrun.ledger.machines import Rental
 from spotrun.ledger.records import Dismissed, Launch, Refused, Started
 from spotrun.ledger.s3 import AWS_ERRORS
 from spotrun.policy.refusals import Refusal, with_refusal

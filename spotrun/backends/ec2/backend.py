@@ -9,7 +9,7 @@ from spotrun.aws.errors import explain
 from spotrun.backends.ec2.actions import ActionRunner
 from spotrun.backends.ec2.launcher import Launcher
 from spotrun.backends.ec2.monitor import Ec2Monitor
-from spotrun.ledger.history import Rental
+from spotrun.ledger.machines import Rental
 from spotrun.ledger.records import AWAITS_IMAGE, NEVER_RAN, Launch
 from spotrun.policy import budget
 from spotrun.policy.deadline import deadline_warning

@@ -10,8 +10,8 @@ from spotrun.aws.cloud import Cloud
 from spotrun.aws.errors import DENIED_CODES, explain
 from spotrun.aws.schedules import delete_backstop, put_backstop
 from spotrun.backends.ec2.outages import Outages
-from spotrun.ledger.history import Rental
 from spotrun.ledger.lease import Fence, TakenOver
+from spotrun.ledger.machines import Rental
 from spotrun.ledger.records import Backstop
 from spotrun.ledger.s3 import AWS_ERRORS, error_code
 from spotrun.ledger.sweep import Ledger

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator
 
 from spotrun.aws.instances import InstanceStatus, Termination
-from spotrun.ledger.history import Rental
+from spotrun.ledger.machines import Rental
 from spotrun.ledger.records import TERMINATED, Ended, Event, Refused, Started
 from spotrun.timings import timings
 

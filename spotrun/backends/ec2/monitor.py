@@ -13,7 +13,7 @@ from spotrun.backends.ec2 import events
 from spotrun.backends.ec2.backstops import remove_backstops
 from spotrun.backends.ec2.outages import Outages
 from spotrun.backends.ec2.repricing import later_prices
-from spotrun.ledger.history import Rental
+from spotrun.ledger.machines import Rental
 from spotrun.ledger.records import NEVER_RAN, RECLAIMED, TERMINATED, Ended, Event
 from spotrun.ledger.sweep import Ledger
 from spotrun.scheduler.observer import Observation, Observer

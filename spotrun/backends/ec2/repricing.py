@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from spotrun.aws.cloud import Cloud
 from spotrun.aws.market import price_history
 from spotrun.cost.bill import unpriced_hours
-from spotrun.ledger.history import Rental
+from spotrun.ledger.machines import Rental
 from spotrun.ledger.records import Priced
 from spotrun.ledger.s3 import AWS_ERRORS
 

@@ -14,8 +14,8 @@ from spotrun.backends.ssh.capacity import OwnSlots
 from spotrun.backends.ssh.cleanup import clean_up_targets
 from spotrun.backends.ssh.supervisor import CheckedTarget, Supervisor
 from spotrun.ledger.errors import STORE_ERRORS
-from spotrun.ledger.history import HostRun
 from spotrun.ledger.lease import TakenOver
+from spotrun.ledger.machines import HostRun
 from spotrun.ledger.records import End
 from spotrun.scheduler.backend import Backend, Demand, DetachState
 from spotrun.scheduler.context import SchedulerContext
