@@ -11,7 +11,7 @@ from spotrun.ledger.errors import STORE_ERRORS
 from spotrun.ledger.history import History
 from spotrun.ledger.journal import Journal
 from spotrun.ledger.records import End, Job, Pace, Rung, TrialDefinition
-from spotrun.ledger.replicates import combination_key
+from spotrun.ledger.replicates import combination_of
 from spotrun.ledger.sweep import Ledger
 from spotrun.ledger.values import mean
 from spotrun.metrics import pausing
@@ -57,7 +57,7 @@ class EarlyStopper:
             values = history.rungs[bracket]
             groups = _combinations((each for each in history.trials if each.id in values), job)
         means = {key: _mean([values[each] for each in ids]) for key, ids in groups.items()}
-        own = means[_combination(trial, job)]
+        own = means[combination_of(trial, job)]
         return should_stop(own, list(means.values()), job.eta, job.metric_goal)
 
     def should_pause(self, trial: TrialDefinition, reports: int, pace: Pace | None) -> bool:
@@ -125,12 +125,8 @@ def has_reached_target(history: History, job: Job) -> bool:
 def _combinations(trials: Iterable[TrialDefinition], job: Job) -> dict[str, list[str]]:
     groups = defaultdict(list)
     for trial in trials:
-        groups[_combination(trial, job)].append(trial.id)
+        groups[combination_of(trial, job)].append(trial.id)
     return groups
-
-
-def _combination(trial: TrialDefinition, job: Job) -> str:
-    return combination_key(trial.params, job.repeat) if job.repeat else trial.id
 
 
 def _mean(values: list[float | None]) -> float | None:

@@ -37,7 +37,7 @@ from spotrun.ledger.records import (
     TrialDefinition,
     TrialState,
 )
-from spotrun.ledger.replicates import combination_key
+from spotrun.ledger.replicates import combination_of
 from spotrun.ledger.reported import Reported, corrected
 from spotrun.ledger.telemetry import Telemetry
 from spotrun.ledger.usage import Usage
@@ -203,10 +203,7 @@ class History:
 
     def combinations(self, job: Job) -> dict[str, str]:
         """For each trial that may run, a key that its replicates share."""
-        return {
-            each.id: combination_key(each.params, job.repeat) if job.repeat else each.id
-            for each in self.trials[: self.first]
-        }
+        return {each.id: combination_of(each, job) for each in self.trials[: self.first]}
 
     @property
     def promotions(self) -> Promotions:
